@@ -1,0 +1,33 @@
+# Each target makes its own virtual environment with pip, and reuses it until setup.cfg changes.
+PYTHON ?= python3
+DEV := .venv
+DEMO := .venv-demo
+
+.PHONY: demo test lint bench
+
+demo: $(DEMO)/installed
+	$(DEMO)/bin/trainvitals demo $(ARGS)
+
+test: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# mypy cannot follow setup.py's folder mapping, so it reads the package through links.
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check --output-format concise .
+	$(DEV)/bin/ruff format --check .
+	mkdir -p build/typed/trainvitals
+	for folder in callbacks adapters cli; do ln -sfn ../../../$$folder build/typed/trainvitals/$$folder; done
+	cd build/typed && ../../$(DEV)/bin/mypy --config-file ../../pyproject.toml -p trainvitals
+	$(DEV)/bin/lint-imports --no-logo
+
+$(DEV)/installed: setup.cfg
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install --quiet --upgrade pip
+	$(DEV)/bin/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Keras on JAX is the lightest stack that trains.
+$(DEMO)/installed: setup.cfg
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --editable ".[demo,keras]" jax
+	touch $@

@@ -1,0 +1,1 @@
+"""One thin adapter per framework. Import the one that you train with."""

@@ -1,0 +1,43 @@
+"""Callbacks that a loop drives itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trainvitals.callbacks.base import CallbackBase
+from trainvitals.callbacks.options import MemoryOptions
+
+from .watch import Watch
+
+
+class LoopCallback(CallbackBase):
+    """Keeps checkpoints in step with the running `Watch`."""
+
+    _watch: Watch | None = None
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if self._monitor.is_open:
+            raise RuntimeError("call load_state_dict() before `with callback.watch(...)`")
+        super().load_state_dict(state_dict)
+
+    def _finished_steps(self) -> int:
+        watch = self._watch
+        return watch.finished_steps if watch and watch.is_active else self._monitor.step
+
+
+class MemoryCallback(MemoryOptions, LoopCallback):
+    """Finds memory leaks in any loop: JAX, ``tf.function``, a sweep.
+
+    >>> with MemoryCallback("runs/loop").watch() as memory:
+    ...     for _ in range(100):
+    ...         memory.step()
+    >>> memory.findings
+    []
+    """
+
+    def watch(self, model: object = None, optimizer: object = None) -> Watch:
+        """Return the context manager of one loop.
+
+        The arguments are not needed. They let this stand in for a ``VitalsCallback``.
+        """
+        self._watch = Watch(self._monitor, self._open)
+        return self._watch

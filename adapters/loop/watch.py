@@ -1,0 +1,93 @@
+"""The ``with`` block of a hand-written loop."""
+
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar
+
+from trainvitals.callbacks.monitor import Monitor
+from trainvitals.callbacks.records import Finding
+
+WatchT = TypeVar("WatchT", bound="Watch")
+
+
+class _Stop(BaseException):
+    """Leaves the ``with`` block. It is no Exception, so the loop's own handlers let it pass."""
+
+
+class Watch:
+    """Counts the steps of a loop. Under ``on_finding="stop"``, `step` leaves the block.
+
+    A loop only says when a step has ended, so the next one is begun at once. The Monitor is
+    therefore one step ahead of `finished_steps`.
+    """
+
+    def __init__(self, monitor: Monitor, open_fit: Callable[[], object]) -> None:
+        self._monitor = monitor
+        self._open_fit = open_fit
+        self.is_active = False
+        self.finished_steps = monitor.step
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The findings that stand now."""
+        return self._monitor.findings
+
+    def __enter__(self: WatchT) -> WatchT:
+        if self._monitor.is_open:
+            raise RuntimeError("this callback is already watching a loop; make one for each loop")
+        try:
+            self._open_fit()
+            self.is_active = True
+            self.finished_steps = self._monitor.step
+            self._begin_step()
+        except BaseException as error:
+            self._close(error)
+            raise
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        self._close(error)
+        return isinstance(error, _Stop) and error.args[0] is self
+
+    def step(self, loss: Any = None, **metrics: Any) -> None:
+        """Call this once at the end of each step. A ``MemoryCallback`` ignores the arguments."""
+        self._check_active()
+        self._end_step()
+
+    def epoch(self, **metrics: Any) -> None:
+        """Call this at the end of each epoch, with its metrics, for cadence by ``"epoch"``."""
+        self._check_active()
+        self._monitor.withdraw_step()
+        self._monitor.end_epoch(metrics, self._offer_between_steps)
+        self._carry_on()
+
+    def _check_active(self) -> None:
+        if not self.is_active:
+            raise RuntimeError("nothing is being watched: use `with callback.watch(...) as name:`")
+
+    def _begin_step(self) -> None:
+        self._monitor.begin_step()
+
+    def _offer_between_steps(self) -> None:
+        """Offer what stays valid after a step has ended."""
+
+    def _end_step(self) -> None:
+        self.finished_steps += 1
+        self._monitor.end_step()
+        self._carry_on()
+
+    def _carry_on(self) -> None:
+        if self._monitor.should_stop:
+            raise _Stop(self)
+        self._begin_step()
+
+    def _close(self, error: BaseException | None) -> None:
+        if self.is_active:
+            self._monitor.step = self.finished_steps
+        self.is_active = False
+        self._monitor.close(error)

@@ -1,0 +1,1 @@
+"""Monitoring for hand-written PyTorch loops."""

@@ -1,0 +1,113 @@
+"""What writers yield. Records hold only small host data that they own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .stats.buckets import Buckets
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """One point of a curve.
+
+    >>> Scalar("metrics/accuracy", 0.9).value
+    0.9
+    """
+
+    tag: str
+    value: float
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    """A distribution, from the ``buckets`` of a tensor's summary.
+
+    >>> from trainvitals.callbacks import Need, Writer
+    >>> class Biases(Writer):
+    ...     needs = (Need("weights", histogram=True),)
+    ...     def write(self, sample):
+    ...         yield Histogram("biases/head", sample.weights["head.bias"].buckets)
+    """
+
+    tag: str
+    buckets: Buckets
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture as uint8 of shape (height, width, 1, 3 or 4), with a Markdown description.
+
+    >>> Image("images/black", np.zeros((4, 4, 3), np.uint8)).pixels.shape
+    (4, 4, 3)
+    """
+
+    tag: str
+    pixels: NDArray[np.uint8]
+    description: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Markdown for the Text tab.
+
+    >>> Text("notes", "**warm-up** is over").tag
+    'notes'
+    """
+
+    tag: str
+    markdown: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something wrong with the run. It is reported once per kind and subject.
+
+    Attributes:
+        kind: What is wrong, such as ``"non-finite"`` or ``"memory-leak"``.
+        step: The training step at which it began or was seen.
+        subject: The layer, parameter, metric or holder.
+        message: What, where, and what to try.
+        details: The figures behind it, as plain JSON values.
+
+    >>> print(Finding("dead-units", 500, "relu", "All of relu's units are dead."))
+    dead-units at step 500: All of relu's units are dead.
+    """
+
+    kind: str
+    step: int
+    subject: str
+    message: str
+    details: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind} at step {self.step}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawal:
+    """Takes back the standing finding of this kind and subject."""
+
+    kind: str
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that could not be measured, or only roughly. Each text is said once."""
+
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Charts for the Custom Scalars tab: category, then title, then patterns of tags."""
+
+    charts: Mapping[str, Mapping[str, Sequence[str]]]
+
+
+Record = Scalar | Histogram | Image | Text | Finding | Withdrawal | Notice | Layout

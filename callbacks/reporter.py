@@ -1,0 +1,87 @@
+"""Sends records to the logs, and tells the user of findings and notices once each."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Literal
+
+from .alerts import warn
+from .events.async_writer import AsyncWriter
+from .records import Finding, Notice, Record, Withdrawal
+
+OnFinding = Literal["warn", "stop", "raise", "silent"] | Callable[[Finding], object]
+
+
+class Reporter:
+    """Keeps the standing findings, and acts on new ones as ``on_finding`` says.
+
+    Attributes:
+        fatal: The first finding of this fit that should end it.
+    """
+
+    def __init__(self, on_finding: OnFinding) -> None:
+        self._on_finding = on_finding
+        self._standing: dict[tuple[str, str], Finding] = {}
+        self._unannounced: list[Finding | Notice] = []
+        self._said: set[str] = set()
+        self.fatal: Finding | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._standing.values())
+
+    def say(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warn(message)
+
+    def send(
+        self, records: Iterable[Record], step: int, sink: AsyncWriter | None, rank: int | None
+    ) -> None:
+        """Log a writer's records. Nothing is said until `announce`."""
+        logged: list[Record] = []
+        for record in records:
+            if not isinstance(record, Record):
+                raise TypeError(f"a writer must yield records such as Scalar, not {record!r}")
+            if isinstance(record, Notice):
+                self._unannounced.append(record)
+            elif isinstance(record, Finding):
+                logged += self._add(record, rank)
+            elif isinstance(record, Withdrawal):
+                logged += self._withdraw(record)
+            else:
+                logged.append(record)
+        if logged and sink is not None:
+            sink.add_records(logged, step)
+
+    def announce(self) -> None:
+        """Tell the user. Errors here are the user's own, so they are not caught."""
+        while self._unannounced:
+            news = self._unannounced.pop(0)
+            if isinstance(news, Notice):
+                self.say(news.message)
+            elif callable(self._on_finding):
+                self._on_finding(news)
+            elif self._on_finding != "silent":
+                if self._on_finding != "warn" and self.fatal is None:
+                    self.fatal = news
+                if self._on_finding != "raise":
+                    warn(str(news))
+
+    def _add(self, finding: Finding, rank: int | None) -> list[Finding]:
+        key = finding.kind, finding.subject
+        if key in self._standing:
+            return []
+        if rank is not None:
+            details, message = {**finding.details, "rank": rank}, f"[rank {rank}] {finding.message}"
+            finding = replace(finding, details=details, message=message)
+        self._standing[key] = finding
+        self._unannounced.append(finding)
+        return [finding]
+
+    def _withdraw(self, withdrawal: Withdrawal) -> list[Withdrawal]:
+        if self._standing.pop((withdrawal.kind, withdrawal.subject), None) is None:
+            return []
+        if self._on_finding == "warn":
+            text = f"{withdrawal.kind} ({withdrawal.subject}) is withdrawn: {withdrawal.reason}"
+            self._unannounced.append(Notice(text))
+        return [withdrawal]

@@ -1,0 +1,1 @@
+"""Small summaries of large tensors, and the NumPy kernels that define them."""

@@ -1,0 +1,153 @@
+"""The NumPy kernels. They define each measure, and serve every tensor that lives on the CPU."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..needs import Need
+from .axes import AxisSums
+from .buckets import KEY_SHIFT, KEYS, Buckets, key_of
+from .flat import CHUNK, PROBE_SIZE, Flat, Floats, Widen, widen
+from .kernels import Pending
+from .median import lower_median
+from .moments import Moments
+from .summary import Summary
+
+CENTER_SAMPLE = 128
+# BLAS spreads longer dot products over threads, which then spin against the framework's own.
+_DOT_LENGTH = 8192
+
+
+class NumpyKernels:
+    """Kernels for anything that ``numpy.asarray`` takes."""
+
+    def reduce(self, tensors: Mapping[str, Any], need: Need) -> Pending:
+        return Pending.done({name: summarize(np.asarray(t), need) for name, t in tensors.items()})
+
+    def keep(self, number: Any) -> float:
+        if isinstance(number, float | int):
+            return float(number)
+        return float(np.mean(widen(np.asarray(number))))
+
+    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        return arrays
+
+
+def summarize(
+    array: NDArray[Any],
+    need: Need,
+    *,
+    dense_shape: Sequence[int] | None = None,
+    convert: Widen = widen,
+) -> Summary:
+    """Measure an array.
+
+    Args:
+        array: The values, which are only read.
+        need: What to measure.
+        dense_shape: For a sparse tensor, whose distinct stored values are ``array``. It gets
+            moments, a histogram and a median, and none of the measures that depend on places.
+        convert: Turns a piece of ``array`` into floats, for types that NumPy lacks.
+
+    >>> summary = summarize(np.array([4.0, 1.0, 3.0, 2.0]), Need("weights", median=True))
+    >>> summary.median, summary.moments.mean
+    (2.0, 2.5)
+    """
+    shape = array.shape if dense_shape is None else tuple(dense_shape)
+    implicit_zeros = math.prod(shape) - array.size
+    values = Flat(array, convert)
+    measures: dict[str, Any] = {}
+    with np.errstate(all="ignore"):
+        if need.moments:
+            moments, buckets = _count(values, implicit_zeros, need.histogram)
+            measures.update(moments=moments, buckets=buckets)
+            if need.median and moments.size and not moments.nans:
+                measures["median"] = lower_median(values, implicit_zeros)
+        if dense_shape is None:
+            if need.axes and array.size:
+                measures["axes"] = _axis_sums(np.atleast_1d(array), convert)
+            if need.probe:
+                measures["probe"] = values.sample(PROBE_SIZE).astype(np.float64)
+            if need.examples:
+                first = np.atleast_1d(array)[: need.examples]
+                keeps_type = convert is widen and first.dtype.kind in "iub"
+                measures["examples"] = np.array(first if keeps_type else convert(first))
+    return Summary(shape, is_complex=array.dtype.kind == "c", **measures)
+
+
+def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments, Buckets | None]:
+    sample = values.sample(CENTER_SAMPLE)
+    unit = _unit(values) if sample.dtype == np.float64 else 1.0
+    center = 0.0 if implicit_zeros > values.size else _center(sample) / unit
+    count = zeros = nans = positive_infinities = negative_infinities = 0
+    minimum, maximum, total, squares = math.inf, -math.inf, 0.0, 0.0
+    key_counts = np.zeros(KEYS if histogram else 0, np.int64)
+
+    for chunk in values:
+        low, high = float(chunk.min()), float(chunk.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            nans += int(np.count_nonzero(np.isnan(chunk)))
+            positive_infinities += int(np.count_nonzero(chunk == np.inf))
+            negative_infinities += int(np.count_nonzero(chunk == -np.inf))
+            chunk = chunk[np.isfinite(chunk)]
+            if not chunk.size:
+                continue
+            low, high = float(chunk.min()), float(chunk.max())
+        count += chunk.size
+        minimum, maximum = min(minimum, low), max(maximum, high)
+        if low <= 0 <= high:
+            zeros += int(np.count_nonzero(chunk == 0))
+        offsets = chunk.astype(np.float64)
+        if unit != 1:
+            offsets /= unit
+        if center:
+            offsets -= center
+        total += float(np.einsum("i->", offsets))
+        for start in range(0, offsets.size, _DOT_LENGTH):
+            part = offsets[start : start + _DOT_LENGTH]
+            squares += float(part.dot(part))
+        if histogram:
+            narrow = (offsets if center or unit != 1 else chunk).astype(np.float32, copy=False)
+            key_counts += np.bincount(narrow.view(np.uint32) >> KEY_SHIFT, minlength=KEYS)
+
+    counts = count, zeros, nans, positive_infinities, negative_infinities
+    moments = Moments.from_sums(counts, (minimum, maximum), (total, squares), center, unit)
+    if implicit_zeros:
+        moments += Moments.of_zeros(implicit_zeros)
+    if not histogram:
+        return moments, None
+    key_counts[key_of(-center)] += implicit_zeros
+    return moments, Buckets.from_keys(key_counts, moments, center, unit)
+
+
+def _center(sample: Floats) -> float:
+    """A rough median, or zero when the values lie around zero anyway."""
+    finite = np.sort(sample[np.isfinite(sample)])
+    if not finite.size:
+        return 0.0
+    median, tenth = float(finite[finite.size // 2]), finite.size // 10
+    spread = float(finite[-1 - tenth]) - float(finite[tenth])
+    return median if abs(median) > spread / 2 else 0.0
+
+
+def _unit(values: Flat) -> float:
+    """A power of two near the largest magnitude, which brings float64 into float32's range."""
+    peaks = (np.abs(chunk).max(where=np.isfinite(chunk), initial=0) for chunk in values)
+    return math.ldexp(1.0, math.frexp(max(peaks, default=0.0))[1] - 1)
+
+
+def _axis_sums(array: NDArray[Any], convert: Widen) -> tuple[AxisSums, ...]:
+    rows = [np.zeros((4, size)) for size in array.shape]
+    stride = max(1, 4 * CHUNK * len(array) // array.size)
+    for start in range(0, len(array), stride):
+        block = convert(array[start : start + stride]).astype(np.float64)
+        for number, terms in enumerate([np.abs(block), block > 0, block, block * block]):
+            rows[0][number, start : start + stride] = terms.reshape(len(terms), -1).sum(axis=1)
+            # Summing away the leading axis first leaves each later axis a smaller array.
+            for row in rows[1:]:
+                terms = terms.sum(axis=0)
+                row[number] += terms.reshape(len(terms), -1).sum(axis=1)
+    return tuple(AxisSums.from_rows(row, array.size) for row in rows)

@@ -1,0 +1,32 @@
+"""The names under which figures appear in TensorBoard."""
+
+from collections.abc import Container
+
+TRAIN_LOSS = "metrics/train_loss"
+LEARNING_RATE = "optimizer/lr"
+STEPS_PER_SECOND = "speed/steps_per_second"
+FINDINGS = "findings"
+DIAGNOSTICS = "diagnostics"
+LEAK_SNAPSHOT = "memory/leak_snapshot"
+
+
+def join(*parts: str) -> str:
+    """Join the parts of a tag. A lone model has the empty name, and is left out.
+
+    >>> join("weights", "", "fc.bias"), join("weights", "critic", "fc.bias")
+    ('weights/fc.bias', 'weights/critic/fc.bias')
+    """
+    return "/".join(part for part in parts if part)
+
+
+def distinct(name: str, taken: Container[str]) -> str:
+    """Number a name that is already in use.
+
+    >>> distinct("relu", {"relu", "relu:2"})
+    'relu:3'
+    """
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}:{number}"
+    return candidate

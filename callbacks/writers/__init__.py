@@ -1,0 +1,1 @@
+"""The built-in writers. Pass one to ``writers=`` to change its finer settings."""

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+# Two test processes share the machine, and one thread keeps sums repeatable.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    """Default log folders and checkpoints stay out of the checkout."""
+    monkeypatch.chdir(tmp_path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
 from ..needs import Need
@@ -17,6 +18,17 @@ class Pending:
     @classmethod
     def done(cls, values: Mapping[str, Any]) -> "Pending":
         return cls((), lambda _: values)
+
+    @classmethod
+    def join(cls, parts: Sequence["Pending"]) -> "Pending":
+        def finish(arrays: Sequence[Any]) -> dict[str, Any]:
+            values: dict[str, Any] = {}
+            remaining = iter(arrays)
+            for part in parts:
+                values.update(part.finish(list(islice(remaining, len(part.arrays)))))
+            return values
+
+        return cls([array for part in parts for array in part.arrays], finish)
 
 
 class Kernels(Protocol):

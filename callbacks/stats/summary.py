@@ -37,6 +37,7 @@ class Summary:
         axes: One entry for each axis. A scalar counts as one axis of size 1.
         examples: Integers and booleans keep their type; floats are float32 or float64.
         is_complex: Whether the figures are those of complex values' magnitudes.
+        is_shard: Whether they cover only this process's part. Writers get the merged whole.
     """
 
     shape: tuple[int, ...]
@@ -47,6 +48,7 @@ class Summary:
     probe: NDArray[np.float64] | None = None
     examples: NDArray[Any] | None = None
     is_complex: bool = False
+    is_shard: bool = False
     traits: Traits = Traits()
 
     def scaled(self, factor: float) -> "Summary":

@@ -1,0 +1,213 @@
+"""The torch kernels.
+
+A CPU tensor is read in place by the NumPy kernels, which are several times faster there. Tensors
+on a GPU are reduced where they are, many to a launch. Devices that lack float64, such as Apple's,
+send one tensor at a time to the host, and a sparse tensor sends its stored values.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trainvitals.callbacks.needs import Need
+from trainvitals.callbacks.stats.axes import AxisSums
+from trainvitals.callbacks.stats.flat import Floats
+from trainvitals.callbacks.stats.kernels import Pending
+from trainvitals.callbacks.stats.reference import NumpyKernels, summarize
+from trainvitals.callbacks.stats.summary import Summary
+
+from . import batched, internals
+from .packs import PACK, Packs
+
+# Each tensor of a batch has 8,192 counters for its histogram.
+_TENSORS_PER_BATCH = 256
+_NEEDS_FLOAT64 = {torch.float64, torch.int32, torch.int64, torch.uint32, torch.uint64}
+_NARROW_TYPES_OF_NUMPY = {torch.bool, torch.uint8, torch.int8, torch.float16}
+
+
+class TorchKernels:
+    """Reduces torch tensors, and anything else that NumPy can read.
+
+    Args:
+        batched_on: The device types that get the batched kernels. Tests add ``"cpu"``.
+    """
+
+    def __init__(self, batched_on: Collection[str] = ("cuda",)) -> None:
+        self._batched_on = batched_on
+
+    def reduce(self, tensors: Mapping[str, Any], need: Need) -> Pending:
+        summaries: dict[str, Summary] = {}
+        shards: dict[str, tuple[int, ...]] = {}
+        groups: dict[tuple[torch.device, torch.dtype], dict[str, Tensor]] = defaultdict(dict)
+        for name, value in tensors.items():
+            if not isinstance(value, Tensor):
+                summaries[name] = summarize(np.asarray(value), need)
+                continue
+            if not has_data(value):
+                continue
+            if internals.is_dtensor(value):
+                shards[name], value = tuple(value.shape), _own_part(value)
+            tensor = _readable(value)
+            # The median of a sharded tensor is estimated from its histogram.
+            own_need = replace(need, histogram=True) if name in shards and need.median else need
+            is_dense = tensor.layout == torch.strided and tensor.numel()
+            if is_dense and tensor.device.type in self._batched_on:
+                is_wide = tensor.dtype in _NEEDS_FLOAT64 or tensor.is_complex()
+                groups[tensor.device, torch.float64 if is_wide else torch.float32][name] = tensor
+            else:
+                summaries[name] = _summarize_on_host(tensor, own_need)
+
+        if shards and need.median:
+            need = replace(need, histogram=True)
+        parts = [Pending.done(summaries)]
+        for (_, dtype), group in groups.items():
+            items = list(group.items())
+            for start in range(0, len(items), _TENSORS_PER_BATCH):
+                batch = dict(items[start : start + _TENSORS_PER_BATCH])
+                parts.append(_reduce_on_device(batch, dtype, need))
+        joined, order = Pending.join(parts), list(tensors)
+
+        def finish(arrays: Sequence[Any]) -> dict[str, Summary]:
+            found = dict(joined.finish(arrays))
+            for name, shape in shards.items():
+                found[name] = replace(found[name], shape=shape, is_shard=True)
+            return {name: found[name] for name in order if name in found}
+
+        return Pending(joined.arrays, finish)
+
+    def keep(self, number: Any) -> Any:
+        if not isinstance(number, Tensor):
+            return NumpyKernels().keep(number)
+        if number.is_cpu and type(number) is Tensor and "cpu" not in self._batched_on:
+            return number.item() if number.numel() == 1 else number.detach().double().mean().item()
+        tensor = internals.plain(number.to_local() if internals.is_dtensor(number) else number)
+        wide = tensor if tensor.dtype == torch.float64 else tensor.float()
+        return wide.mean()
+
+    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        on_host = list(arrays)
+        by_device: dict[torch.device, list[int]] = defaultdict(list)
+        for index, array in enumerate(arrays):
+            if isinstance(array, Tensor):
+                by_device[array.device].append(index)
+        for indices in by_device.values():
+            pieces = [arrays[index].contiguous().view(-1).view(torch.uint8) for index in indices]
+            joined = torch.cat(pieces).cpu().numpy()
+            ends = np.cumsum([len(piece) for piece in pieces])
+            for index, raw in zip(indices, np.split(joined, ends[:-1]), strict=True):
+                dtype = str(arrays[index].dtype).removeprefix("torch.")
+                on_host[index] = raw.copy().view(dtype).reshape(arrays[index].shape)
+        return on_host
+
+
+def has_data(tensor: Tensor) -> bool:
+    is_lazy = isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    return not (is_lazy or tensor.is_meta or internals.is_symbolic(tensor))
+
+
+def _own_part(dtensor: Any) -> Tensor:
+    """This rank's share of a DTensor. Of several ranks that hold a copy, the first counts it."""
+    if any(placement.is_partial() for placement in dtensor.placements):
+        raise ValueError("a DTensor with a Partial placement is not supported")
+    local: Tensor = dtensor.detach().to_local()
+    coordinate = dtensor.device_mesh.get_coordinate() or [0] * len(dtensor.placements)
+    places = zip(dtensor.placements, coordinate, strict=True)
+    is_copy = any(placement.is_replicate() and index for placement, index in places)
+    return local.new_empty(0) if is_copy else local
+
+
+def _readable(value: Tensor) -> Tensor:
+    """An ordinary tensor with the same values; a view wherever that is possible."""
+    tensor = internals.plain(value)
+    if tensor.is_nested:
+        return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    if type(tensor) is not Tensor:  # A subclass with no storage of its own, which only it can read.
+        with torch.no_grad():
+            return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+    if tensor.is_mkldnn:
+        return tensor.to_dense()
+    return tensor.resolve_conj().resolve_neg() if tensor.layout == torch.strided else tensor
+
+
+def _summarize_on_host(tensor: Tensor, need: Need) -> Summary:
+    dense_shape = None
+    if tensor.layout != torch.strided:
+        dense_shape, tensor = tensor.shape, tensor.to_sparse_coo().coalesce().values()
+    tensor = tensor.cpu()
+    dtype = torch.complex64 if tensor.dtype == torch.complex32 else tensor.dtype
+    if dtype in _NARROW_TYPES_OF_NUMPY or not dtype.is_floating_point or dtype.itemsize > 2:
+        return summarize(_as_array(tensor.to(dtype)), need, dense_shape=dense_shape)
+
+    # NumPy lacks bfloat16 and the float8 types, so it holds their bits and torch widens each piece.
+    def widen(bits: NDArray[Any]) -> Floats:
+        return torch.from_numpy(np.array(bits)).view(dtype).float().numpy()
+
+    bits = _as_array(tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8))
+    return summarize(bits, need, dense_shape=dense_shape, convert=widen)
+
+
+def _as_array(tensor: Tensor) -> NDArray[Any]:
+    # Tensor.numpy() would mark the storage as never to be resized, and FSDP frees by resizing.
+    return np.from_dlpack(tensor)
+
+
+def _reduce_on_device(tensors: Mapping[str, Tensor], dtype: torch.dtype, need: Need) -> Pending:
+    blank = {n: Summary(tuple(t.shape), is_complex=t.is_complex()) for n, t in tensors.items()}
+    real = [
+        tensor.cdouble().abs() if tensor.is_complex() else tensor for tensor in tensors.values()
+    ]
+    # In memory order, a transposed or channels-last tensor needs no copy.
+    flat = [t.permute(sorted(range(t.ndim), key=t.stride, reverse=True)).reshape(-1) for t in real]
+    sizes = [len(tensor) for tensor in flat]
+    shared = batched.measure(Packs(flat, dtype), need) if need.moments or need.probe else {}
+    axes = [_axis_rows(torch.atleast_1d(tensor)) for tensor in real] if need.axes else []
+    examples = [_first(tensor, need.examples) for tensor in real] if need.examples else []
+    keys, arrays = list(shared), [*shared.values(), *axes, *examples]
+    examples_at = len(keys) + len(axes)
+
+    def finish(on_host: Sequence[Any]) -> dict[str, Summary]:
+        summaries = {}
+        for index, (name, summary) in enumerate(blank.items()):
+            row = {key: array[index] for key, array in zip(keys, on_host, strict=False)}
+            fields = batched.finish(row, sizes[index])
+            if need.axes:
+                parts = np.split(
+                    on_host[len(keys) + index], np.cumsum(summary.shape[:-1], dtype=int), axis=1
+                )
+                fields["axes"] = tuple(AxisSums.from_rows(rows, sizes[index]) for rows in parts)
+            if need.examples:
+                fields["examples"] = on_host[examples_at + index]
+            summaries[name] = replace(summary, **fields)
+        return summaries
+
+    return Pending(arrays, finish)
+
+
+def _first(tensor: Tensor, count: int) -> Tensor:
+    first = torch.atleast_1d(tensor)[:count]
+    is_narrow = first.is_floating_point() and first.dtype != torch.float64
+    return first.to(torch.float32 if is_narrow else first.dtype, copy=True)
+
+
+def _axis_rows(tensor: Tensor) -> Tensor:
+    """The four rows of each axis's sums, side by side."""
+    leading, later = [], tensor.new_zeros(4, sum(tensor.shape[1:]), dtype=torch.float64)
+    for part in tensor.split(max(1, PACK // 2 * len(tensor) // tensor.numel())):
+        block = part.double()
+        terms = torch.stack([block.abs(), (block > 0).double(), block, block * block])
+        sums = []
+        for _ in tensor.shape:
+            sums.append(terms.reshape(4, terms.shape[1], -1).sum(dim=2))
+            terms = terms.sum(dim=1)
+        leading.append(sums[0])
+        if tensor.ndim > 1:
+            later += torch.cat(sums[1:], dim=1)
+    return torch.cat([*leading, later], dim=1)

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+
+from contracts.kernel_suite import CASES, EVERYTHING, KernelSuite, check_moments
+from trainvitals.adapters.torch import packs
+from trainvitals.adapters.torch.kernels import TorchKernels
+
+
+class Loud(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        assert function.__name__ == "__get__", "a subclass's overrides must not run"
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+class TestOnTheCpu(KernelSuite):
+    kernels = TorchKernels()
+    device = "cpu"
+
+    def tensor(self, array):
+        return torch.tensor(array, device=self.device)
+
+    def bfloat16(self, array):
+        return self.tensor(array).bfloat16()
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            lambda t: t.permute(2, 0, 1),
+            lambda t: t[::2, :, 1::3],
+            lambda t: t[0, 0].expand(7, -1),
+            lambda t: t[None].contiguous(memory_format=torch.channels_last),
+            lambda t: t.bfloat16().transpose(0, 2),
+            lambda t: t.to(torch.float8_e4m3fn),
+            lambda t: nn.Parameter(t, requires_grad=False),
+            lambda t: nn.Parameter(t),
+        ],
+    )
+    def test_layouts_and_types(self, change):
+        tensor = change(self.tensor(CASES["normal"]))
+        check_moments(self.summaries({"t": tensor})["t"], tensor.double().numpy(force=True))
+
+    @pytest.mark.parametrize("wrap", [lambda t: t.as_subclass(Loud), lambda t: TwoTensor(t, t)])
+    def test_subclasses(self, wrap):
+        summary = self.summaries({"t": wrap(self.tensor(CASES["narrow"]))})["t"]
+        check_moments(summary, CASES["narrow"].astype(np.float64))
+
+    def test_what_has_no_data_is_skipped(self):
+        tensors = {"lazy": nn.LazyLinear(3).weight, "meta": torch.ones(3, device="meta")}
+        assert self.summaries(tensors) == {}
+
+    def test_a_sparse_gradient_with_repeated_rows_equals_the_dense_one(self):
+        table = nn.Embedding(50, 4, sparse=True, device=self.device)
+        rows = torch.tensor([3, 3, 7, 3], device=self.device)
+        table(rows).square().sum().backward()
+        expected = table.weight.grad.to_dense().double().numpy(force=True)
+        check_moments(self.summaries({"g": table.weight.grad})["g"], expected)
+        assert not table.weight.grad.is_coalesced()
+
+    def test_a_sparse_gradient_is_never_made_dense(self):
+        huge = torch.sparse_coo_tensor(
+            [[5, 5]], [[1.0, 2.0]] * 2, (2**40, 2), check_invariants=True
+        )
+        moments = self.summaries({"g": huge.to(self.device)})["g"].moments
+        assert (moments.zeros, moments.norm) == (2**41 - 2, pytest.approx(20**0.5))
+
+    def test_the_storage_can_still_be_resized(self):
+        tensor = self.tensor(CASES["normal"])
+        self.summaries({"t": tensor})
+        assert tensor.untyped_storage().resizable()
+
+    def test_values_are_read_before_reduce_returns(self):
+        tensor = self.tensor(CASES["normal"])
+        pending = self.kernels.reduce({"t": tensor}, EVERYTHING)
+        tensor.zero_()
+        summary = pending.finish(self.kernels.transfer(pending.arrays))["t"]
+        np.testing.assert_array_equal(summary.examples, CASES["normal"][:2])
+
+
+class TestBatched(TestOnTheCpu):
+    kernels = TorchKernels(batched_on=["cpu"])
+
+    def test_tensors_that_span_several_packs(self, monkeypatch):
+        monkeypatch.setattr(packs, "PACK", 16 * packs.ROW)
+        names = ["one value", "heavy tails", "some NaN", "mostly zeros", "huge"]
+        summaries = self.summaries({name: self.tensor(CASES[name]) for name in names})
+        for name in names:
+            check_moments(summaries[name], CASES[name].astype(np.float64))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+class TestOnAGpu(TestOnTheCpu):
+    device = "cuda"

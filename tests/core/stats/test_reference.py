@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from contracts.kernel_suite import (
+    CASES,
+    EVERYTHING,
+    SMOOTH,
+    KernelSuite,
+    check_moments,
+    percentile_error,
+)
+from trainvitals.callbacks import Need
+from trainvitals.callbacks.stats.flat import scattered
+from trainvitals.callbacks.stats.reference import NumpyKernels, summarize
+
+any_floats = st.sampled_from([np.float32, np.float16]).flatmap(
+    lambda dtype: arrays(dtype, st.integers(0, 300))
+)
+
+
+class TestNumpyKernels(KernelSuite):
+    kernels = NumpyKernels()
+
+    def tensor(self, array):
+        return array
+
+    def bfloat16(self, array):
+        import ml_dtypes
+
+        return array.astype(ml_dtypes.bfloat16)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(any_floats)
+def test_any_floats_are_counted_in_the_right_buckets(values):
+    with np.errstate(invalid="ignore"):
+        check_moments(summarize(values, EVERYTHING), values.astype(np.float64))
+
+
+@pytest.mark.parametrize("view", [np.transpose, lambda a: a[::2, 1::3], lambda a: a[::-1]])
+def test_views_give_the_figures_of_their_values(view):
+    values = view(CASES["normal"])
+    check_moments(summarize(values, EVERYTHING), values.astype(np.float64))
+
+
+@pytest.mark.parametrize("size", [1000, 1100, 1900, 50_000])
+@pytest.mark.parametrize("case", ["normal", "narrow", "negative"])
+def test_a_sparse_tensor_has_the_figures_of_the_dense_one(case, size):
+    stored = CASES[case].ravel()[:1000]
+    dense = np.concatenate([stored, np.zeros(size - 1000)])
+    check_moments(summarize(stored, EVERYTHING, dense_shape=(size,)), dense)
+
+
+def test_the_median_is_exact_when_the_sample_misleads():
+    values = CASES["uniform"].copy()
+    for count in (2**power for power in range(7, 14)):
+        values[scattered(values.size, count)] += 5
+    check_moments(summarize(values, EVERYTHING), values.astype(np.float64))
+
+
+@pytest.mark.parametrize("case", SMOOTH)
+def test_merged_parts_match_the_whole(case):
+    values = CASES[case].ravel()
+    parts = [*np.split(values, [0, 1, 30_000]), np.zeros(0)]
+    first, *rest = (summarize(part, EVERYTHING).buckets for part in parts)
+    merged, whole = sum(rest, first), values.astype(np.float64)
+    assert merged.counts.sum() == values.size
+    assert len(merged.counts) <= 256
+    assert merged.moments.std == pytest.approx(whole.std())
+    assert merged.moments.norm == pytest.approx(np.linalg.norm(whole))
+    assert percentile_error(merged, values) < 0.01
+
+
+def test_text_is_refused_by_name():
+    with pytest.raises(TypeError, match="expected numbers"):
+        summarize(np.array(["cat"]), Need("weights", moments=True))

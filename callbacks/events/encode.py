@@ -1,66 +1,138 @@
-"""Records to the bytes of an event file."""
+"""Items as the framed protobuf messages of an event file."""
 
 import io
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
 import PIL.Image
-from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto import event_pb2, types_pb2
+from tensorboard.plugins.custom_scalar import layout_pb2
 
-from .. import escape, tags
-from ..records import Finding, Histogram, Image, Record, Scalar, Text, Withdrawal
+from ..records import Histogram, Image, Layout, Scalar, Text
+from ..stats.buckets import Buckets
+
+_LAYOUT_TAG = "custom_scalars__config__"
+# Several times faster than the default of 6, for files about a tenth larger.
+_PNG_LEVEL = 2
+_LENGTH = struct.Struct("<Q")
+_CHECKSUM = struct.Struct("<I")
+_HEADER_BYTES = _LENGTH.size + _CHECKSUM.size
+
+
+class Encoder:
+    """Encodes on one thread."""
+
+    def __init__(self) -> None:
+        # Pillow would import its formats on our thread, and a fork at that moment would leave the
+        # child a module lock that nobody releases.
+        PIL.Image.preinit()
+        self._scalar_events: dict[str, tuple[Any, Any]] = {}
+
+    def event(self, item: Scalar | Histogram | Image | Text, step: int, wall_time: float) -> bytes:
+        if isinstance(item, Scalar):
+            return self._scalar(item, step, wall_time)
+        event = event_pb2.Event(wall_time=wall_time, step=step)
+        value = event.summary.value.add(tag=item.tag)
+        if isinstance(item, Histogram):
+            value.histo.MergeFrom(type(value.histo)(**histogram_fields(item.buckets)))
+        elif isinstance(item, Image):
+            png, pixels = io.BytesIO(), item.pixels
+            picture = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            picture.save(png, "PNG", compress_level=_PNG_LEVEL)
+            value.image.height, value.image.width, value.image.colorspace = pixels.shape
+            value.image.encoded_image_string = png.getvalue()
+            if item.description:
+                value.metadata.summary_description = item.description
+        else:
+            _set_string(value, "text", item.markdown.encode(errors="backslashreplace"))
+        return frame(event.SerializeToString())
+
+    def _scalar(self, scalar: Scalar, step: int, wall_time: float) -> bytes:
+        # Filling in a message again is several times faster than building one. Setting its tag
+        # again would grow its arena without end, so each tag has its own.
+        if scalar.tag not in self._scalar_events:
+            if len(self._scalar_events) >= 4096:
+                self._scalar_events.clear()
+            event = event_pb2.Event()
+            self._scalar_events[scalar.tag] = event, event.summary.value.add(tag=scalar.tag)
+        event, value = self._scalar_events[scalar.tag]
+        event.wall_time, event.step, value.simple_value = wall_time, step, scalar.value
+        return frame(event.SerializeToString())
+
+
+def histogram_fields(buckets: Buckets) -> dict[str, Any]:
+    moments = buckets.moments
+    return {
+        "min": moments.minimum,
+        "max": moments.maximum,
+        "num": moments.count,
+        "sum": moments.mean * moments.count,
+        "sum_squares": (moments.mean * moments.mean + moments.std * moments.std) * moments.count,
+        "bucket_limit": buckets.edges[1:].tolist(),
+        "bucket": buckets.counts.tolist(),
+    }
 
 
 def version_event(wall_time: float) -> bytes:
-    return _frame(event_pb2.Event(wall_time=wall_time, file_version="brain.Event:2"))
+    event = event_pb2.Event(wall_time=wall_time, file_version="brain.Event:2")
+    return frame(event.SerializeToString())
 
 
-def summary_event(records: Iterable[Record], step: int, wall_time: float) -> bytes:
-    event = event_pb2.Event(wall_time=wall_time, step=step)
-    event.summary.value.extend(_value(record) for record in records)
-    return _frame(event)
+def purge_event(first_step: int, wall_time: float) -> bytes:
+    """Makes the Python loader forget ``first_step`` and later. It ignores a run's first START."""
+    event = event_pb2.Event(wall_time=wall_time, step=first_step)
+    event.session_log.status = event_pb2.SessionLog.START
+    return frame(event.SerializeToString()) * 2
 
 
-def _frame(event: Any) -> bytes:
-    data = event.SerializeToString()
-    length = struct.pack("<Q", len(data))
-    return b"".join([length, _checksum(length), data, _checksum(data)])
+def layout_event(layout: Layout, wall_time: float) -> bytes:
+    """At step 0, which no resume purges."""
+    message = layout_pb2.Layout()
+    for name, charts in layout.charts.items():
+        category = message.category.add(title=name)
+        for title, patterns in charts.items():
+            category.chart.add(title=title).multiline.tag.extend(patterns)
+    event = event_pb2.Event(wall_time=wall_time)
+    value = event.summary.value.add(tag=_LAYOUT_TAG)
+    _set_string(value, "custom_scalars", message.SerializeToString())
+    return frame(event.SerializeToString())
+
+
+def frame(data: bytes) -> bytes:
+    """A TFRecord: the length and the data, each followed by its checksum."""
+    return _header(len(data)) + data + _checksum(data)
+
+
+def steps_in(head: bytes) -> Iterator[int]:
+    """The steps of the whole records at the start of an event file."""
+    start = 0
+    while start + _HEADER_BYTES <= len(head):
+        (length,) = _LENGTH.unpack_from(head, start)
+        end = start + _HEADER_BYTES + length
+        if end > len(head):
+            return
+        try:
+            yield event_pb2.Event.FromString(head[start + _HEADER_BYTES : end]).step
+        except DecodeError:
+            return
+        start = end + _CHECKSUM.size
+
+
+@lru_cache(maxsize=256)
+def _header(length: int) -> bytes:
+    return _LENGTH.pack(length) + _checksum(_LENGTH.pack(length))
 
 
 def _checksum(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
-    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+    return _CHECKSUM.pack((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def _value(record: Record) -> Any:
-    if isinstance(record, Finding):
-        record = Text(tags.FINDINGS, escape.code_block(str(record)))
-    elif isinstance(record, Withdrawal):
-        record = Text(tags.FINDINGS, escape.plain(f"{record.kind} is withdrawn: {record.reason}"))
-    if not isinstance(record, Scalar | Histogram | Image | Text):
-        raise TypeError(f"cannot write {record!r}")
-    value = summary_pb2.Summary.Value(tag=record.tag)
-    if isinstance(record, Scalar):
-        value.simple_value = record.value
-    elif isinstance(record, Histogram):
-        moments, histogram = record.buckets.moments, value.histo
-        histogram.min, histogram.max = moments.minimum, moments.maximum
-        histogram.num, histogram.sum = moments.count, moments.mean * moments.count
-        histogram.sum_squares = (
-            moments.mean * moments.mean + moments.std * moments.std
-        ) * moments.count
-        histogram.bucket_limit.extend(record.buckets.edges[1:].tolist())
-        histogram.bucket.extend(record.buckets.counts.tolist())
-    elif isinstance(record, Image):
-        png, pixels = io.BytesIO(), record.pixels
-        PIL.Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(png, "PNG")
-        value.image.height, value.image.width, value.image.colorspace = pixels.shape
-        value.image.encoded_image_string = png.getvalue()
-        value.metadata.summary_description = record.description
-    else:
-        value.metadata.plugin_data.plugin_name = "text"
-        value.tensor.dtype = types_pb2.DT_STRING
-        value.tensor.string_val.append(record.markdown.encode(errors="replace"))
-    return value
+def _set_string(value: Any, plugin: str, data: bytes) -> None:
+    value.metadata.plugin_data.plugin_name = plugin
+    value.tensor.dtype = types_pb2.DT_STRING
+    value.tensor.string_val.append(data)

@@ -1,0 +1,300 @@
+"""One queue and one thread, shared by all writers of a process that log to one place.
+
+Callers wait for a disk that works, and never for one that has failed or stalled. The thread holds
+the lock only to move entries, and runs none of the user's warning filters: it leaves its messages
+in ``news``.
+"""
+
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .backlog import Backlog, Entry
+from .destination import Destination
+from .items import Item, Rank
+
+THREAD_NAME = "trainvitals-writer"
+_TICK_SECONDS = 0.2
+_GLANCE_SECONDS = 0.1
+# While the disk works, the queue holds only what can be written in this time, and at most this
+# much. A longer queue would not be on disk within a second of a kill, or within five of an exit.
+_LAG_SECONDS = 0.5
+_WORKING_BYTES = 2**23
+
+
+class Channel:
+    """Runs until it has no users and nothing to write.
+
+    Attributes:
+        lost: The records given up so far.
+        is_stopped: Whether it takes no more: it has ended, or belongs to the parent of a fork.
+        flushes_always: Set where no exit handler can be counted on, so each call must flush.
+    """
+
+    def __init__(self, destination: Destination, capacity: int) -> None:
+        self.destination = destination
+        self.news = destination.news
+        self.lost = 0
+        self.is_stopped = False
+        self.flushes_always = False
+        self._watchdog = destination.folder.watchdog
+        self._capacity = capacity
+        self._working_bytes = _WORKING_BYTES
+        self._users: set[object] = set()
+        self._backlog = Backlog()
+        # Reentrant, since a user's signal handler may flush in the middle of a call.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        # Unlike an Event, it may be rung from the garbage collector.
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._held_bytes = self._done_number = 0
+        self._passes = self._failed_pass = 0
+        self._commit_at = math.inf
+        self._is_urgent = self._is_closing = self._is_faulty = False
+        self._said: set[str] = set()
+        self._reported_lost = 0
+
+    @property
+    def unwritten_at_close(self) -> int:
+        """The records that a stalled disk still holds up after the last user has closed."""
+        with self._lock:
+            return len(self._backlog) + self.destination.unwritten if self._is_closing else 0
+
+    def attach(self, user: object, capacity: int) -> bool:
+        with self._lock:
+            if self.is_stopped:
+                return False
+            self._users.add(user)
+            self._is_closing = False
+            self._capacity = min(self._capacity, capacity)
+            self._batch_bytes = min(self.destination.folder.batch_bytes, self._capacity // 4 + 1)
+            return True
+
+    def start(self) -> None:
+        thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # Python 3.12 starts no thread during exit, so callers do the work.
+            self.flushes_always = True
+        else:
+            self._thread = thread
+
+    def put(self, item: Item, rank: Rank, size: int, step: int, wall_time: float) -> bool:
+        """Queue or give up an item. False means that this channel has stopped."""
+        with self._lock:
+            is_long = self._backlog.size + size > self._batch_bytes
+            has_room = True
+            if is_long or self._is_faulty or time.monotonic() > self._watchdog.due:
+                has_room = self._make_room(rank, size)
+            if self.is_stopped:
+                return False
+            if has_room:
+                self._backlog.append(item, rank, size, step, wall_time)
+            else:
+                self.lost += 1
+            return True
+
+    def flush(self, deadline: float = math.inf, grace_seconds: float = 0.02) -> None:
+        """Wait until all that was queued is written, or the disk has failed again or stalled."""
+        with self._lock:
+            number, passes = self._backlog.last_number, self._passes
+            self._wait(
+                lambda: self._done_number >= number or self._failed_pass > passes,
+                grace_seconds if self._is_faulty else _GLANCE_SECONDS,
+                deadline,
+            )
+
+    def release(self, user: object) -> None:
+        """Forget a dropped user. The collector may call this anywhere, so it takes no lock."""
+        self._users.discard(user)
+        if not self._users and not self._is_faulty:
+            self._join(time.monotonic() + 1.0)
+
+    def begin_closing(self, user: object | None) -> None:
+        """Let go of one user, or of all. Without users, the next failure is the last."""
+        with self._lock:
+            self._users -= self._users if user is None else {user}
+            self._is_closing = not self._users
+        self._ring()
+
+    def finish_closing(self, deadline: float = math.inf) -> None:
+        self.flush(deadline, grace_seconds=0.5)
+        if self._is_closing and not self.unwritten_at_close:
+            self._join(min(deadline, time.monotonic() + 1.0))
+        with self._lock:
+            held_up = self.unwritten_at_close
+            count = self.lost + held_up - self._reported_lost
+            self._reported_lost += max(count, 0)
+        if count > 0:
+            records = "1 record was" if count == 1 else f"{count} records were"
+            hope = f" If the disk answers before exit, {held_up} still arrive." if held_up else ""
+            self.news.append(
+                f"{records} dropped, and not written to {self.destination.folder.location}.{hope}"
+            )
+
+    def reject(self, item: object, error: Exception) -> None:
+        """Give up a bad record."""
+        name = type(item).__name__.lower()
+        name += f" {item.tag!r}" if hasattr(item, "tag") else ""
+        with self._lock:
+            self.lost += 1
+            self._reported_lost += self.say_once(
+                f"{type(item)} {type(error)}",
+                f"The {name} was dropped: {type(error).__name__}: {error}. "
+                "Any more like it are counted at the end.",
+            )
+
+    def say_once(self, topic: str, message: str) -> bool:
+        if topic in self._said:
+            return False
+        self._said.add(topic)
+        self.news.append(message)
+        return True
+
+    def disown(self) -> None:
+        """In a forked child, leave the parent's records, file and messages to the parent."""
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._backlog, self._thread = Backlog(), None
+        self.is_stopped, self._is_closing, self._is_faulty = True, False, False
+        self._users.clear()
+        self._reported_lost = self.lost
+        self.news.clear()
+        self.destination.folder.disown()
+
+    def _make_room(self, rank: Rank, size: int) -> bool:
+        if not self._is_faulty:
+            self._ring()
+            limit = min(self._capacity, self._working_bytes)
+
+            def fits() -> bool:
+                used = self._backlog.size + self._held_bytes
+                is_prompt = time.monotonic() <= self._watchdog.due
+                return self._is_faulty or (is_prompt and (not used or used + size <= limit))
+
+            self._wait(fits, _GLANCE_SECONDS)
+        if not self._is_faulty or rank is Rank.ALWAYS:
+            return True
+        # One huge image that is stuck on its way out must not crowd out everything after it.
+        held = (
+            self._held_bytes if rank is Rank.BULKY else min(self._held_bytes, self._capacity // 2)
+        )
+        excess = self._backlog.size + held + size - self._capacity
+        if excess <= 0:
+            return True
+        shed = self._backlog.shed(excess, below=rank)
+        self.lost += shed
+        return shed > 0
+
+    def _wait(
+        self, is_over: Callable[[], bool], grace_seconds: float, deadline: float = math.inf
+    ) -> None:
+        while not (is_over() or self.is_stopped or time.monotonic() >= deadline):
+            self._is_urgent = True
+            if self._thread is None:
+                self._work()
+                continue
+            self._ring()
+            due = self._watchdog.due
+            if time.monotonic() <= due:
+                self._changed.wait(_GLANCE_SECONDS)
+                continue
+            # The thread may only have lacked the interpreter's lock, so it gets a moment more.
+            self._changed.wait(grace_seconds)
+            if self._watchdog.due == due:
+                self._fault("it does not answer")
+                return
+
+    def _fault(self, cause: str) -> None:
+        self._is_faulty = True
+        self.say_once(
+            "fault",
+            f"Cannot write to {self.destination.folder.location}: {cause}. Training goes on, and "
+            f"writing resumes by itself. Up to {self._capacity / 2**20:.3g} MiB of records wait in "
+            "memory; beyond that, images and histograms are dropped first and findings last.",
+        )
+
+    def _ring(self) -> None:
+        if self._bell.empty():
+            self._bell.put(None)
+
+    def _join(self, deadline: float) -> None:
+        self._ring()
+        if self._thread is not None and threading.current_thread().name != THREAD_NAME:
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+        elif self._thread is None and not self.is_stopped:
+            self._work()
+
+    def _run(self) -> None:
+        while not self.is_stopped:
+            with suppress(queue.Empty):
+                self._bell.get(timeout=_TICK_SECONDS)
+            self._work()
+
+    def _work(self) -> None:
+        """Write what is due, and stop if nothing more can come."""
+        with self._lock:
+            self._passes += 1
+            is_last_try, last_number = self._is_closing, self._backlog.last_number
+            is_urgent = self._is_urgent or is_last_try or not (self._users or self._is_faulty)
+            self._is_urgent = False
+        has_failed = False
+        try:
+            self._write(last_number, is_urgent)
+        except Exception as error:  # Stores and users' writers raise more than OSError.
+            has_failed = True
+            cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+        self._watchdog.disarm()
+        with self._lock:
+            if has_failed:
+                self._failed_pass = self._passes
+                self._commit_at = time.monotonic() + self.destination.folder.hold_seconds / 6
+                self._fault(cause)
+            is_idle = not (self._backlog or self._held_bytes)
+            if not self._users and (is_idle or (has_failed and is_last_try)):
+                self.lost += len(self._backlog) + self.destination.unwritten
+                self._backlog, self._is_closing, self.is_stopped = Backlog(), False, True
+            self._changed.notify_all()
+        if self.is_stopped:
+            self.destination.close()
+
+    def _write(self, last_number: int, is_urgent: bool) -> None:
+        hold_seconds = self.destination.folder.hold_seconds
+        while self._done_number < last_number:
+            started = time.monotonic()
+            if not (self._is_faulty and self._held_bytes):
+                self._commit_at = min(self._commit_at, started + hold_seconds)
+                self._stage(self._take())
+            is_full = self._held_bytes >= self._batch_bytes and not self._is_faulty
+            if not (is_urgent or is_full or started >= self._commit_at):
+                return
+            self.destination.commit()
+            self._watchdog.disarm()
+            with self._lock:
+                if is_full and not hold_seconds:
+                    speed = self._held_bytes / max(time.monotonic() - started, 1e-6)
+                    working_bytes = max(int(speed * _LAG_SECONDS), self._batch_bytes)
+                    self._working_bytes = min(working_bytes, _WORKING_BYTES)
+                self._held_bytes, self._commit_at, self._is_faulty = 0, math.inf, False
+                self._done_number = self._backlog.first_number - 1
+                self._changed.notify_all()
+
+    def _take(self) -> list[Entry]:
+        with self._lock:
+            size = self._backlog.size
+            entries = self._backlog.take(self._batch_bytes - self._held_bytes)
+            self._held_bytes += size - self._backlog.size
+            return entries
+
+    def _stage(self, entries: list[Entry]) -> None:
+        stage = self.destination.stage
+        for _, _, _, item, step, wall_time in entries:
+            try:
+                stage(item, step, wall_time)
+            except Exception as error:
+                self.reject(item, error)
+        self._watchdog.disarm()

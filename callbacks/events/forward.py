@@ -1,0 +1,55 @@
+"""Sends items to a user's tensorboardX or torch ``SummaryWriter``, through its public methods."""
+
+from typing import Any
+
+from ..records import Histogram, Image, Layout, Scalar, Text
+from .destination import Destination
+from .encode import histogram_fields
+from .folder import Folder
+
+
+class Forwarder(Destination):
+    """Flushes the writer and never closes it. Side files still go to the folder."""
+
+    def __init__(self, folder: Folder, summary_writer: Any) -> None:
+        super().__init__(folder)
+        self._writer = summary_writer
+        # Its first calls import parts of a framework, which must not pass for a stalled disk.
+        folder.watchdog.patience_seconds = 10.0
+
+    def open(self) -> None:
+        self.folder.create(for_events=False)
+
+    def _stage_value(
+        self, item: Scalar | Histogram | Image | Text, step: int, wall_time: float
+    ) -> None:
+        self.folder.watchdog.arm()
+        when = {"global_step": step, "walltime": wall_time}
+        if isinstance(item, Scalar):
+            self._writer.add_scalar(item.tag, item.value, **when)
+        elif isinstance(item, Histogram):
+            fields = histogram_fields(item.buckets)
+            limits, counts = fields.pop("bucket_limit"), fields.pop("bucket")
+            self._writer.add_histogram_raw(
+                item.tag, **fields, bucket_limits=limits, bucket_counts=counts, **when
+            )
+        elif isinstance(item, Image):
+            self._writer.add_image(item.tag, item.pixels, dataformats="HWC", **when)
+        else:
+            self._writer.add_text(item.tag, item.markdown, **when)
+
+    def _stage_layout(self, layout: Layout, wall_time: float) -> None:
+        self.folder.watchdog.arm()
+        self._writer.add_custom_scalars(
+            {
+                name: {title: ["Multiline", list(patterns)] for title, patterns in charts.items()}
+                for name, charts in layout.charts.items()
+            }
+        )
+
+    def _stage_purge(self, first_step: int, wall_time: float) -> None:
+        """A ``SummaryWriter`` purges only through ``purge_step`` in its own constructor."""
+
+    def _commit_events(self) -> None:
+        self.folder.watchdog.arm()
+        self._writer.flush()

@@ -1,0 +1,114 @@
+"""The channels of this process, and what becomes of them at a fork and at exit."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import weakref
+from typing import Any
+
+from ..alerts import warn
+from ..escape import printable
+from .channel import Channel
+from .destination import Destination
+from .folder import open_folder
+from .forward import Forwarder
+
+_EXIT_SECONDS = 4.5
+
+
+class Registry:
+    """Holds channels weakly: each is kept alive by its thread and by its writers."""
+
+    def __init__(self) -> None:
+        self.is_exiting = False
+        self._lock = threading.RLock()
+        self._current: weakref.WeakValueDictionary[tuple[str, int], Channel]
+        self._current = weakref.WeakValueDictionary()
+        self._channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+        self._is_installed = False
+        self._exit_deadline: float | None = None
+
+    def attach(
+        self, user: object, log_dir: str | os.PathLike[str], capacity: int, summary_writer: Any
+    ) -> Channel:
+        """Join the channel of this folder, or open one."""
+        folder = open_folder(log_dir)
+        key = folder.location, id(summary_writer)
+        with self._lock:
+            self._install()
+            channel = self._current.get(key)
+            if channel is None or not channel.attach(user, capacity):
+                is_own = summary_writer is None
+                destination = Destination(folder) if is_own else Forwarder(folder, summary_writer)
+                destination.open()
+                channel = self._current[key] = Channel(destination, capacity)
+                self._channels.add(channel)
+                channel.attach(user, capacity)
+                channel.start()
+            channel.flushes_always |= self.is_exiting
+            return channel
+
+    def _install(self) -> None:
+        if self._is_installed:
+            return
+        self._is_installed = True
+        from multiprocessing import util
+
+        atexit.register(self._exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+        # A multiprocessing child skips atexit, and clears its finalizers when it starts.
+        self._add_finalizer()
+        util.register_after_fork(self, Registry._add_finalizer)
+
+    def _add_finalizer(self) -> None:
+        from multiprocessing import util
+
+        util.Finalize(None, self._exit, exitpriority=-1)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()
+        for channel in list(self._channels):
+            channel.disown()
+        self._current.clear()
+        self._channels.clear()
+
+    def _exit(self) -> None:
+        self.is_exiting = True
+        # Both exit hooks may run, and they share the time.
+        deadline = self._exit_deadline = self._exit_deadline or time.monotonic() + _EXIT_SECONDS
+        channels = list(self._channels)
+        for channel in channels:
+            channel.flushes_always = True
+            channel.begin_closing(None)
+        for channel in channels:
+            channel.finish_closing(deadline)
+            announce(channel, may_raise=False)
+
+
+def announce(channel: Channel, *, may_raise: bool = True) -> None:
+    """Warn on the caller's thread. If warnings are errors, raise one and print the rest."""
+    raised: Warning | None = None
+    while channel.news:
+        try:
+            warn(channel.news.popleft())
+        except IndexError:  # Another thread has taken it.
+            break
+        except Warning as warning:
+            if may_raise and raised is None:
+                raised = warning
+            else:
+                print(printable(f"trainvitals: {warning}"), file=sys.stderr)
+    if raised is not None:
+        raise raised
+
+
+def release(channel: Channel, user: object) -> None:
+    """Stand in for ``close`` when a writer is dropped."""
+    channel.release(user)
+    announce(channel, may_raise=False)
+
+
+REGISTRY = Registry()

@@ -1,0 +1,89 @@
+"""The questions that the adapter asks of a backend, with the answers that most of them give."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+
+from trainvitals.callbacks.stats.kernels import Kernels
+
+#: The values of all variables on JAX, where a step is a pure function. Elsewhere it is None.
+State = Any
+#: What ``fit`` passes to a step's function: an iterator of batches, or a list of them on torch.
+Feed = Any
+Read = Callable[[Any], Any]
+
+
+class Backend(ABC):
+    """Hides how a backend's ``train_function`` is called, and where its variables' values are.
+
+    Attributes:
+        exhausted: The errors with which a step says that the epoch has no more batches.
+        traces: Whether a step is traced once, so that a hook added later would never run.
+        is_stateless: Whether a step takes and returns a `State`.
+    """
+
+    exhausted: tuple[type[BaseException], ...] = (StopIteration,)
+    traces = True
+    is_stateless = False
+
+    @abstractmethod
+    def kernels(self) -> Kernels: ...
+
+    @abstractmethod
+    def is_eager(self, model: Any) -> bool:
+        """Whether hooks inside the real step see plain tensors."""
+
+    @abstractmethod
+    def take(self, feed: Feed, most: int) -> list[Any]:
+        """Take the batches of one execution, or raise one of `exhausted`."""
+
+    @abstractmethod
+    def measure(self, feed: Feed, most: int) -> tuple[int | None, Feed]:
+        """The number of batches in the next execution if it is known, and a feed that has them."""
+
+    def feed(self, batch: Any) -> Feed:
+        return iter([batch])
+
+    def whole(self, model: Any, batch: Any) -> Any:
+        """The batch as plain tensors, had it been split over devices."""
+        return batch
+
+    def reader(self, model: Any, state: State) -> Read:
+        """A function that gives a variable's value."""
+        return lambda variable: variable.value
+
+    def hand_back(self, model: Any, state: State) -> None:
+        """Make the model usable before the step's function has returned to ``fit``."""
+        return
+
+    def trace(self) -> object:
+        """Identifies the graph being built. Tensors of a branch or a loop cannot leave it."""
+        return None
+
+    def concrete(self, tensor: Any) -> Any:
+        """The values of a layer's output, or None if it is only a placeholder for them."""
+        return tensor
+
+    def gradient(self, gradient: Any) -> Any:
+        """A gradient as a step should return it, or None if it stands for no gradient."""
+        return gradient
+
+    def obstacle(self, model: Any) -> str | None:
+        """Why this model's steps cannot be looked into, if they cannot."""
+        return None
+
+    def draws_unseeded(self) -> bool:
+        """Whether the graph being built has random state, which a second graph would not share."""
+        return False
+
+    def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
+        return ()
+
+    @contextmanager
+    def without_effects(self, model: Any, state: State) -> Iterator[None]:
+        """Within this the model runs with the step's weights and seeds, and changes nothing."""
+        with keras.StatelessScope(self.variables_in(model, state), collect_losses=True):
+            yield

@@ -1,0 +1,101 @@
+"""Keras on JAX."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import jax
+import jax.extend
+import numpy as np
+
+from .. import internals
+from ..kernels import KerasKernels, Stored
+from .base import Backend, Feed, Read, State
+
+
+class JaxKernels(KerasKernels):
+    def stored(self, tensor: Any) -> Stored | None:
+        if hasattr(tensor, "sum_duplicates"):  # A sparse matrix.
+            return Stored(tensor.sum_duplicates().data, tensor.shape)
+        return Stored(tensor)
+
+    def is_on_host(self, tensor: Any) -> bool:
+        if not isinstance(tensor, jax.Array):
+            return True
+        # NumPy would gather the pieces of a sharded array into a copy.
+        return tensor.is_fully_replicated and all(d.platform == "cpu" for d in tensor.devices())
+
+    def compile(self, function: Any) -> Any:
+        return jax.jit(function)
+
+    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        return [np.asarray(array) for array in jax.device_get(list(arrays))]
+
+
+class JaxBackend(Backend):
+    is_stateless = True
+
+    def __init__(self) -> None:
+        self._remainder = internals.jax_remainder_type()
+
+    def kernels(self) -> JaxKernels:
+        return JaxKernels()
+
+    def is_eager(self, model: Any) -> bool:
+        return False  # Even without jit, the forward pass runs on the tracers of jax.grad.
+
+    def take(self, feed: Feed, most: int) -> list[Any]:
+        first = next(feed)
+        if most == 1 or self._remainder is None:
+            return [first, *islice(feed, most - 1)]
+        if isinstance(first, self._remainder):
+            return list(first)  # type: ignore[call-overload, no-any-return]
+        count = len(jax.tree.leaves(first)[0])
+        return [jax.tree.map(lambda stack, n=n: stack[n], first) for n in range(count)]
+
+    def measure(self, feed: Feed, most: int) -> tuple[int, Feed]:
+        if self._remainder is None:
+            batches = self.take(feed, most)
+            return len(batches), iter(batches)
+        first = next(feed)
+        stack = first if isinstance(first, self._remainder) else jax.tree.leaves(first)[0]
+        return len(stack), iter([first])  # type: ignore[arg-type]
+
+    def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
+        groups = [model.trainable_variables, model.non_trainable_variables]
+        if len(state) == 4:  # A test step's state lacks the optimizer's variables.
+            groups.append(getattr(model.optimizer, "variables", []))
+        return [
+            pair
+            for variables, values in zip(groups, state, strict=False)
+            for pair in zip(variables, values, strict=True)
+        ]
+
+    def reader(self, model: Any, state: State) -> Read:
+        if state is None:
+            return super().reader(model, state)
+        values = {id(variable): value for variable, value in self.variables_in(model, state)}
+
+        def read(variable: Any) -> Any:
+            # While the state holds a value, the variable would run its initializer to make one.
+            value = values.get(id(variable))
+            return variable.value if value is None else value
+
+        return read
+
+    def hand_back(self, model: Any, state: State) -> None:
+        internals.hand_back_jax_state(model, state)
+
+    def trace(self) -> object:
+        return jax.extend.core.get_opaque_trace_state()
+
+    def concrete(self, tensor: Any) -> Any:
+        if isinstance(tensor, jax.core.Tracer):
+            tensor = jax.lax.stop_gradient(tensor)
+        return None if isinstance(tensor, jax.core.Tracer) else tensor
+
+    def gradient(self, gradient: Any) -> Any:
+        return None if internals.is_jax_filler(gradient) else gradient
+
+    def obstacle(self, model: Any) -> str | None:
+        return "it trains in several JAX processes" if jax.process_count() > 1 else None

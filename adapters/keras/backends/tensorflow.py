@@ -1,0 +1,128 @@
+"""Keras on TensorFlow."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import internals
+from ..kernels import KerasKernels, Stored
+from .base import Backend, Feed, State
+
+
+class TensorFlowKernels(KerasKernels):
+    def stored(self, tensor: Any) -> Stored | None:
+        if isinstance(tensor, tf.IndexedSlices):
+            rows, places = tf.unique(tensor.indices)
+            summed = tf.math.unsorted_segment_sum(tensor.values, places, tf.size(rows))
+            return Stored(summed, tuple(map(int, np.asarray(tensor.dense_shape))))
+        if isinstance(tensor, tf.SparseTensor):
+            return Stored(tensor.values, tuple(tensor.shape))
+        if isinstance(tensor, tf.RaggedTensor):
+            tensor = tensor.flat_values
+        if isinstance(tensor, tf.Variable):
+            tensor = tf.convert_to_tensor(tensor)
+        is_numeric = not tf.is_tensor(tensor) or tensor.dtype.is_numeric or tensor.dtype.is_bool
+        return Stored(tensor) if is_numeric else None
+
+    def is_on_host(self, tensor: Any) -> bool:
+        return not tf.is_tensor(tensor) or ":CPU:" in tensor.device
+
+    def compile(self, function: Any) -> Any:
+        return tf.function(function, jit_compile=True, autograph=False)
+
+    def keep(self, number: Any) -> Any:
+        is_variable = isinstance(number, tf.Variable)
+        return super().keep(tf.convert_to_tensor(number) if is_variable else number)
+
+    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        # TensorFlow copies one tensor at a time, so those on a device are joined first.
+        remote = [n for n, array in enumerate(arrays) if not self.is_local(array)]
+        on_host = list(arrays)
+        if remote:
+            flat = [tf.reshape(tf.cast(arrays[n], tf.float64), [-1]) for n in remote]
+            ends = np.cumsum([part.shape[0] for part in flat])
+            for n, part in zip(remote, np.split(tf.concat(flat, 0).numpy(), ends), strict=False):
+                on_host[n] = part.astype(arrays[n].dtype.as_numpy_dtype).reshape(arrays[n].shape)
+        return [np.asarray(array) for array in on_host]
+
+
+class TensorFlowBackend(Backend):
+    exhausted = (StopIteration, tf.errors.OutOfRangeError)
+
+    def kernels(self) -> TensorFlowKernels:
+        return TensorFlowKernels()
+
+    def is_eager(self, model: Any) -> bool:
+        is_eager = model.run_eagerly or tf.config.functions_run_eagerly()
+        return bool(is_eager and model.distribute_strategy.num_replicas_in_sync == 1)
+
+    def take(self, feed: Feed, most: int) -> list[Any]:
+        batches = list(islice(feed, most))
+        if not batches:
+            raise StopIteration
+        return batches
+
+    def measure(self, feed: Feed, most: int) -> tuple[None, Feed]:
+        return None, feed  # The compiled loop takes the batches itself.
+
+    def whole(self, model: Any, batch: Any) -> Any:
+        def join(value: Any) -> Any:
+            if isinstance(value, tf.experimental.Optional):  # Stands for an input of None.
+                return None
+            if isinstance(value, tf.distribute.DistributedValues):
+                return tf.concat(model.distribute_strategy.experimental_local_results(value), 0)
+            return value
+
+        return tf.nest.map_structure(join, batch)
+
+    def trace(self) -> object:
+        return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+
+    def concrete(self, tensor: Any) -> Any:
+        return tensor if tf.executing_eagerly() else None
+
+    def gradient(self, gradient: Any) -> Any:
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        # The optimizer adds the replicas' gradients, but Keras averages what their steps return.
+        return gradient if replicas == 1 else tf.convert_to_tensor(gradient) * replicas
+
+    def obstacle(self, model: Any) -> str | None:
+        strategy = model.distribute_strategy
+        if strategy.num_replicas_in_sync == 1 or type(strategy) is tf.distribute.MirroredStrategy:
+            return None
+        return f"{type(strategy).__name__} is not supported"
+
+    def draws_unseeded(self) -> bool:
+        if tf.executing_eagerly():
+            return False
+        operations = tf.compat.v1.get_default_graph().get_operations()
+        return any(op.op_def.is_stateful and _is_random(op) for op in operations)
+
+    @contextmanager
+    def without_effects(self, model: Any, state: State) -> Iterator[None]:
+        # A StatelessScope knows only Keras's own variables.
+        saved = [(variable, tf.identity(variable)) for variable in _plain_variables(model)]
+        try:
+            with super().without_effects(model, state):
+                yield
+        finally:
+            for variable, value in saved:
+                variable.assign(value)
+
+
+def _is_random(operation: Any) -> bool:
+    return any(attribute.name == "seed2" for attribute in operation.op_def.attr)
+
+
+def _plain_variables(layer: Any) -> Iterator[Any]:
+    for value in vars(layer).values():
+        if isinstance(value, tf.random.Generator):
+            yield value.state
+        elif isinstance(value, tf.Variable):
+            yield value
+    for inner in internals.sublayers(layer):
+        yield from _plain_variables(inner)

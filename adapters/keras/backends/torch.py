@@ -1,0 +1,51 @@
+"""Keras on torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from trainvitals.adapters.torch.kernels import TorchKernels
+
+from .base import Backend, Feed, State
+
+
+class TorchBackend(Backend):
+    traces = False  # torch.compile notices a new hook by itself, and keeps both versions.
+
+    def kernels(self) -> TorchKernels:
+        return TorchKernels()
+
+    def is_eager(self, model: Any) -> bool:
+        return bool(model.run_eagerly or not model.jit_compile)
+
+    def take(self, feed: Feed, most: int) -> list[Any]:
+        return list(feed)
+
+    def measure(self, feed: Feed, most: int) -> tuple[int, Feed]:
+        batches = list(feed)
+        return len(batches), batches
+
+    def feed(self, batch: Any) -> Feed:
+        return [batch]
+
+    def concrete(self, tensor: Any) -> Any:
+        return tensor.detach()
+
+    @contextmanager
+    def without_effects(self, model: Any, state: State) -> Iterator[None]:
+        # Dropout draws from torch's generator, and wrapped torch modules update their buffers.
+        saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
+        gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
+        for parameter, _ in gradients:
+            parameter.grad = None
+        devices = {p.device.index for p, _ in gradients if p.device.type == "cuda"}
+        try:
+            with torch.random.fork_rng(devices), super().without_effects(model, state):
+                yield
+        finally:
+            for buffer, value in saved:
+                buffer.detach().copy_(value)
+            for parameter, gradient in gradients:
+                parameter.grad = gradient

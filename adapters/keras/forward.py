@@ -1,0 +1,134 @@
+"""Shows each layer's output, and the model's, to whoever wants them.
+
+An eager step is hooked as it runs. A compiled step is left alone, since making it return every
+activation would change how it is fused and so how it rounds. Its forward pass is rehearsed just
+before it instead: eagerly, with the same batch, weights and seeds, and with no effect.
+"""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+import keras
+import numpy as np
+
+from trainvitals.callbacks.stats.summary import Traits
+
+from . import anatomy
+from .backends.base import Backend, State
+from .patches import Patches
+from .traits import traits_of
+
+#: Gets a layer's outputs by name, and their traits.
+Listener = Callable[[Mapping[str, Any], Mapping[str, Traits]], None]
+
+
+class _Enough(BaseException):
+    """Ends a rehearsal. It is no Exception, so that a step's own handlers let it pass."""
+
+
+def unpack(batch: Any) -> tuple[Any, Any]:
+    """A batch's input and target. A custom step may take a batch of any other form."""
+    if isinstance(batch, tuple | list) and 1 <= len(batch) <= 3:
+        return batch[0], batch[1] if len(batch) > 1 else None
+    return batch, None
+
+
+def tensors_in(name: str, structure: Any) -> dict[str, Any]:
+    """Each tensor of a nested structure, as ``name``, ``name[0]`` or ``name[key]``."""
+    if isinstance(structure, Mapping | list | tuple):
+        entries = structure.items() if isinstance(structure, Mapping) else enumerate(structure)
+        found = (tensors_in(f"{name}[{key}]", entry) for key, entry in entries)
+        return {key: tensor for tensors in found for key, tensor in tensors.items()}
+    return {name: structure} if hasattr(structure, "shape") else {}
+
+
+class ForwardPass:
+    """Watches one forward pass.
+
+    Attributes:
+        prediction: What the model first returned, or None if it was never called as a whole.
+    """
+
+    def __init__(
+        self, model: Any, backend: Backend, listeners: Sequence[tuple[Any, str, Listener]]
+    ) -> None:
+        self._model, self._backend = model, backend
+        self._listeners: dict[int, tuple[Any, list[tuple[str, Listener]]]] = {}
+        for layer, name, listener in listeners:
+            self._listeners.setdefault(id(layer), (layer, []))[1].append((name, listener))
+        self._data_format: str | None = None
+        self._is_rehearsal = False
+        self.prediction: Any = None
+
+    def hooks(self) -> Patches:
+        patches = [self._after(layer, self._show) for layer, _ in self._listeners.values()]
+        return Patches([*patches, self._after(self._model, self._keep_prediction)])
+
+    def rehearse(self, state: State, batch: Any, *, training: bool = True) -> None:
+        model, self._is_rehearsal = self._model, True
+        with (
+            _same_random_state(),
+            self._backend.without_effects(model, state),
+            self.hooks(),
+            suppress(_Enough),
+        ):
+            if training and anatomy.has_own_train_step(model):
+                self._rehearse_own_step(state, batch)
+            else:
+                model(unpack(batch)[0], training=training)
+
+    def _rehearse_own_step(self, state: State, batch: Any) -> None:
+        """Only the step knows what to call with what. It is cut off before any update."""
+
+        def stop(*_: Any, **__: Any) -> NoReturn:
+            raise _Enough
+
+        optimizers = anatomy.optimizers(self._model).values()
+        methods = "apply", "stateless_apply"
+        with Patches((each, method, stop) for each in optimizers for method in methods):
+            self._model.train_step(*([state] if self._backend.is_stateless else []), batch)
+
+    def _after(self, layer: Any, then: Callable[[Any, Any], None]) -> tuple[Any, str, Any]:
+        is_quantized = getattr(layer, "quantization_mode", None) and layer is not self._model
+        method = "quantized_call" if is_quantized else "call"
+        original = getattr(layer, method)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            outputs = original(*args, **kwargs)
+            then(layer, outputs)
+            return outputs
+
+        return layer, method, call
+
+    def _show(self, layer: Any, outputs: Any) -> None:
+        self._data_format = getattr(layer, "data_format", self._data_format)
+        for name, listener in self._listeners[id(layer)][1]:
+            tensors = {key: self._concrete(t) for key, t in tensors_in(name, outputs).items()}
+            tensors = {key: tensor for key, tensor in tensors.items() if tensor is not None}
+            ranks = {key: len(tensor.shape) for key, tensor in tensors.items()}
+            if tensors:
+                listener(
+                    tensors, {k: traits_of(layer, n, self._data_format) for k, n in ranks.items()}
+                )
+
+    def _keep_prediction(self, _: Any, outputs: Any) -> None:
+        if self.prediction is None:
+            self.prediction = keras.tree.map_structure(self._concrete, outputs)
+        if self._is_rehearsal:
+            raise _Enough
+
+    def _concrete(self, value: Any) -> Any:
+        return self._backend.concrete(value) if keras.ops.is_tensor(value) else None
+
+
+@contextmanager
+def _same_random_state() -> Iterator[None]:
+    """A compiled step draws from these only while it is traced."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -1,0 +1,76 @@
+"""Every use of a private attribute of Keras or its backends. Each has a test of its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+_JAX_STATE = (
+    "trainable_variables",
+    "non_trainable_variables",
+    "optimizer_variables",
+    "metrics_variables",
+)
+
+
+class Keras2Hooks:
+    """What ``tf_keras`` asks of a callback that does not descend from its own class."""
+
+    _supports_tf_logs = True  # Otherwise it copies every step's logs to the host for us.
+    _chief_worker_only = None
+
+    def _implements_train_batch_hooks(self) -> bool:
+        return True
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return False
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False
+
+
+def unsynced_model(callback: Any) -> Any:
+    """The callback's model. On JAX, each read of ``callback.model`` reassigns every variable."""
+    return callback._model
+
+
+def sublayers(layer: Any) -> list[Any]:
+    """The layers directly inside any layer. Only models have a public list."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def optimized_variables(optimizer: Any) -> Sequence[Any]:
+    """The variables that an optimizer was built for, in the order of its gradients."""
+    return list(optimizer._trainable_variables)
+
+
+def batch_counter(optimizer: Any) -> Any:
+    """The variable that counts batches, where ``iterations`` counts accumulated updates."""
+    return optimizer._iterations
+
+
+def accumulated_gradient(optimizer: Any, variable: Any) -> Any:
+    """The variable that sums the earlier batches' gradients, or None if there is none."""
+    if not (optimizer.gradient_accumulation_steps and optimizer.built):
+        return None
+    index = optimizer._trainable_variables_indices.get(optimizer._var_key(variable))
+    return None if index is None else optimizer._accumulated_gradients[index]
+
+
+def hand_back_jax_state(model: Any, state: Sequence[Any]) -> None:
+    """Do what ``fit`` does once a step returns. Until then the model holds donated buffers."""
+    vars(model)["_jax_state"] = dict(zip(_JAX_STATE, state, strict=True))
+
+
+def jax_remainder_type() -> type | None:
+    """The list that holds uneven batches, in a Keras that stacks the batches of an execution."""
+    from keras.src.trainers.data_adapters import data_adapter_utils
+
+    return getattr(data_adapter_utils, "PartialBatchList", None)
+
+
+def is_jax_filler(gradient: Any) -> bool:
+    """Whether a traced gradient is the constant zero that JAX gives to an unused variable."""
+    equation = getattr(gradient, "parent", None)
+    if equation is None or equation.primitive.name != "broadcast_in_dim":
+        return False
+    constant = getattr(equation.in_tracers[0].val, "val", None)
+    return constant is not None and bool(constant == 0)

@@ -1,0 +1,214 @@
+"""What a Keras 3 fit offers from inside its steps."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from trainvitals.callbacks import tags
+from trainvitals.callbacks.monitor import Monitor
+from trainvitals.callbacks.needs import Kind
+from trainvitals.callbacks.stats.summary import Traits
+
+from . import anatomy
+from .anatomy import Network
+from .backends.base import Backend, State
+from .fit import Fit
+from .forward import Listener, tensors_in, unpack
+from .recorder import Recorder, Seen, Update, accumulates, optimizer_of
+from .traits import channel_axis
+
+#: A batch, and the model's prediction for it.
+Shown = tuple[Any, Any]
+_FROM_INSIDE: tuple[Kind, ...] = ("inputs", "activations", "gradients", "old_weights")
+
+
+class SampledFit(Fit):
+    """The methods are called by the `Tap`, in the order in which they stand here.
+
+    Attributes:
+        records: Whether anything is needed that the model's own function does not return.
+        by_epoch: Whether a sample may be due on an epoch's last batch because it is the last.
+    """
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        model: Any,
+        length: int | None,
+        backend: Backend,
+        networks: Mapping[str, Network],
+        by_epoch: bool,
+    ) -> None:
+        super().__init__(monitor, model, length)
+        self.backend, self.by_epoch = backend, by_epoch
+        self._networks = networks
+        self._sources = [(k, name) for k in _FROM_INSIDE if monitor.needs(k) for name in networks]
+        self._sources += [("train_batch", "")] * monitor.needs("train_batch")
+        numbers: tuple[Kind, ...] = ("metrics", "learning_rates", "history")
+        self.records = bool(self._sources) or any(map(monitor.needs, numbers))
+        self._first_step = monitor.step
+        self._has_seen_update = False
+        self._trained: dict[str, set[str]] = {}
+        monitor.unavailable("output_gradients", "Keras does not show the gradients of outputs.")
+
+    def wants_sample(self) -> bool:
+        """Whether this step must be run on its own, with its batch in hand."""
+        monitor = self.monitor
+        return not monitor.is_idle and any(monitor.wants(*source) for source in self._sources)
+
+    def foresees_sample(self, count: int) -> bool:
+        """Whether any of the next ``count`` steps will."""
+        if self._sources and self.by_epoch and self.done < (self.length or 0) <= self.done + count:
+            return True
+        monitor, step = self.monitor, self.monitor.step
+        monitor.begin_step(step + count)
+        wanted = self.wants_sample()
+        monitor.step = step + 1
+        monitor.withdraw_step()
+        return wanted
+
+    def offer_inputs(self, batch: Any) -> None:
+        for name in self._networks:
+            self.monitor.offer("inputs", lambda: tensors_in("input", unpack(batch)[0]), model=name)
+
+    def listeners(self) -> Iterator[tuple[Any, str, Listener]]:
+        def listen(name: str, outputs: Mapping[str, Any], traits: Mapping[str, Traits]) -> None:
+            self.monitor.offer("activations", lambda: outputs, model=name, traits=traits)
+
+        for name, network in self._networks.items():
+            if self.monitor.wants("activations", name):
+                # A model with no layer to watch must not keep its writers waiting.
+                self.monitor.offer("activations", dict, model=name)
+                for path, layer in network.layers.items():
+                    if self.monitor.selects(path, name):
+                        yield layer, path, partial(listen, name)
+
+    def fail_to_rehearse(self, error: Exception) -> None:
+        problem = "Running the model eagerly, to see its activations and predictions, failed"
+        with self.monitor.guard(problem):
+            raise error
+        self.monitor.unavailable("activations", "Activations are not logged for this model.")
+
+    def offer_old_weights(self, state: State) -> None:
+        # They come ahead of the gradients here, and a writer that needs both would not take them.
+        for name in self._networks:
+            self.monitor.offer("gradients", dict, model=name)
+        self._offer_variables("old_weights", state)
+        for name in self._networks:
+            self.monitor.retract("gradients", name)
+
+    def offer_gradients(self, recorder: Recorder, optimizer: str, update: Update) -> None:
+        scale = update.get("scale")
+        if scale is not None and accumulates(recorder.optimizers[optimizer]):
+            scale = 1.0
+        given = {id(recorder.variables[n]): value for n, value in update["gradients"].items()}
+        for name, network in self._networks.items():
+            if self.monitor.wants("gradients", name):
+                keys = {path: self._key(v, given) for path, v in network.variables.items()}
+                gradients = {path: given[key] for path, key in keys.items() if key in given}
+                if gradients:
+                    self.monitor.offer("gradients", gradients.copy, model=name, scale=scale)
+                    self._trained.setdefault(name, set()).update(gradients)
+
+    def offer_left_out(self) -> None:
+        """Mark the trainable variables that no optimizer was given in this step.
+
+        A whole inner model that is left out, such as a teacher, is taken to be so on purpose.
+        """
+        trained, self._trained = self._trained, {}
+        for name, paths in trained.items():
+            variables = self._networks[name].variables
+            missing = {
+                path: v for path, v in variables.items() if v.trainable and path not in paths
+            }
+            if missing:
+                given = {id(variables[path]) for path in paths}
+                inner = anatomy.inner_models(self.model).values()
+                groups = [{id(variable) for variable in each.weights} for each in inner]
+                idle = set().union(*(group for group in groups if not group & given))
+                left_out = {
+                    path: None
+                    for path, variable in missing.items()
+                    if id(variable) not in idle and not variable.overwrite_with_gradient
+                }
+                self.monitor.offer("gradients", left_out.copy, model=name)
+
+    def offer_batch(self, kind: Kind, batch: Any, prediction: Any) -> None:
+        inputs, target = unpack(batch)
+        parts = {"input": inputs, "prediction": prediction, "target": target}
+        parts = {name: part for name, part in parts.items() if part is not None}
+        traits = dict.fromkeys(parts, Traits(unit_axis=channel_axis()))
+        self.monitor.offer(kind, lambda: parts, traits=traits)
+
+    def end_recorded(self, logs: Any, state: State, seen: Seen | None, shown: Shown | None) -> None:
+        """Offer what every step gives, and end it."""
+        monitor = self.monitor
+        if not monitor.is_idle:
+            self._offer_variables("weights", state)
+            if shown is not None:
+                self.offer_batch("train_batch", *shown)
+        if self.records:
+            losses, updates = (seen["losses"], seen["updates"]) if seen else ({}, {})
+            if not losses and isinstance(logs, dict):
+                losses = {name: value for name, value in logs.items() if "loss" in name}
+            self.offer_losses(losses)
+            for update in updates.values():
+                self._has_seen_update = True
+                if "scale" in update:
+                    monitor.track("loss_scale", update["scale"])
+                    break
+            if monitor.wants("learning_rates"):
+                monitor.offer("learning_rates", partial(_rates, updates))
+        self.end()
+
+    def offer_weights(self) -> None:
+        if hasattr(self.model, "state_sync") and any(
+            self.monitor.wants("weights", name) for name in self._networks
+        ):
+            self.model.state_sync()
+        self._offer_variables("weights", None)
+
+    def close(self, error: BaseException | None = None) -> None:
+        try:
+            if error is None and self.monitor.step > self._first_step and not self._has_seen_update:
+                self.miss_gradients()
+        finally:
+            super().close(error)
+
+    def miss_gradients(self) -> None:
+        message = (
+            "Gradients are not logged: the step applied no Keras optimizer that is an attribute "
+            "of the model, or did so only inside a compiled branch or loop."
+        )
+        self.monitor.unavailable("gradients", message)
+        self.monitor.unavailable("old_weights", message)
+
+    def _learning_rates(self) -> dict[str, Any]:
+        optimizer = getattr(self.model, "optimizer", None)
+        rate = getattr(optimizer, "learning_rate", None)
+        return {} if rate is None else {"": getattr(rate, "value", rate)}
+
+    def _offer_variables(self, kind: Kind, state: State) -> None:
+        for name, network in self._networks.items():
+            if self.monitor.wants(kind, name):
+                produce = partial(self._values, network, state, kind == "old_weights")
+                self.monitor.offer(kind, produce, model=name)
+
+    def _values(self, network: Network, state: State, trainable_only: bool) -> dict[str, Any]:
+        read = self.backend.reader(self.model, state)
+        variables = network.variables.items()
+        return {path: read(v) for path, v in variables if v.trainable or not trainable_only}
+
+    def _key(self, variable: Any, given: Mapping[int, Any]) -> int:
+        """On TensorFlow an optimizer may be given the backend's variable, not Keras's."""
+        is_direct = id(variable) in given or self.backend.is_stateless
+        return id(variable if is_direct else variable.value)
+
+
+def _rates(updates: Mapping[str, Update]) -> dict[str, Any]:
+    rates = {optimizer_of(key): update["rates"] for key, update in reversed(updates.items())}
+    return {
+        tags.join("" if optimizer == "optimizer" else optimizer, name): rate
+        for optimizer, named in rates.items()
+        for name, rate in named.items()
+    }

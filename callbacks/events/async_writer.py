@@ -152,6 +152,7 @@ class AsyncWriter:
 
     def add_records(self, records: Iterable[Record], step: int) -> None:
         """For the callbacks: log writers' records. A bad one is dropped with a warning."""
+        self._check_open()
         step, now = to_step(step), time.time()
         for record in records:
             try:
@@ -160,6 +161,8 @@ class AsyncWriter:
                 self._channel.reject(record, error)
             else:
                 self._put(*captured, step, now)
+                if captured[1] is Rank.FINDING:  # The process may be about to die of it.
+                    self._channel.ring()
         self._finish_call()
 
     def flush(self) -> None:
@@ -213,10 +216,9 @@ class AsyncWriter:
         self._finish_call()
 
     def _put(self, item: Item, rank: Rank, size: int, step: int, wall_time: float) -> None:
-        self._check_open()
-        while not self._channel.put(item, rank, size, step, wall_time):
-            # The channel is the parent's, or the exit handler has stopped it.
+        while self._is_closed or not self._channel.put(item, rank, size, step, wall_time):
             self._check_open()
+            # The channel is the parent's, or the exit handler has stopped it.
             self._finalizer.detach()
             self._attach(self._channel.destination.folder.location)
 

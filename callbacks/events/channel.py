@@ -113,23 +113,26 @@ class Channel:
         self._users.discard(user)
         if not self._users and not self._is_faulty:
             self._join(time.monotonic() + 1.0)
+        self._tell_losses(0)
 
     def begin_closing(self, user: object | None) -> None:
         """Let go of one user, or of all. Without users, the next failure is the last."""
         with self._lock:
             self._users -= self._users if user is None else {user}
             self._is_closing = not self._users
-        self._ring()
+        self.ring()
 
     def finish_closing(self, deadline: float = math.inf) -> None:
         self.flush(deadline, grace_seconds=0.5)
-        if self._is_closing and not self.unwritten_at_close:
+        if not self._users and not self.unwritten_at_close:
             self._join(min(deadline, time.monotonic() + 1.0))
         with self._lock:
-            held_up = self.unwritten_at_close
-            count = self.lost + held_up - self._reported_lost
-            self._reported_lost += max(count, 0)
+            self._tell_losses(self.unwritten_at_close)
+
+    def _tell_losses(self, held_up: int) -> None:
+        count = self.lost + held_up - self._reported_lost
         if count > 0:
+            self._reported_lost += count
             records = "1 record was" if count == 1 else f"{count} records were"
             hope = f" If the disk answers before exit, {held_up} still arrive." if held_up else ""
             self.news.append(
@@ -168,13 +171,14 @@ class Channel:
 
     def _make_room(self, rank: Rank, size: int) -> bool:
         if not self._is_faulty:
-            self._ring()
-            limit = min(self._capacity, self._working_bytes)
+            self.ring()
+            limit, ahead = min(self._capacity, self._working_bytes), self._backlog.last_number
 
             def fits() -> bool:
+                # A record goes in once all before it are written, however large it is.
                 used = self._backlog.size + self._held_bytes
-                is_prompt = time.monotonic() <= self._watchdog.due
-                return self._is_faulty or (is_prompt and (not used or used + size <= limit))
+                has_room = used + size <= limit or self._done_number >= ahead
+                return self._is_faulty or (has_room and time.monotonic() <= self._watchdog.due)
 
             self._wait(fits, _GLANCE_SECONDS)
         if not self._is_faulty or rank is Rank.ALWAYS:
@@ -198,7 +202,7 @@ class Channel:
             if self._thread is None:
                 self._work()
                 continue
-            self._ring()
+            self.ring()
             due = self._watchdog.due
             if time.monotonic() <= due:
                 self._changed.wait(_GLANCE_SECONDS)
@@ -218,12 +222,13 @@ class Channel:
             "memory; beyond that, images and histograms are dropped first and findings last.",
         )
 
-    def _ring(self) -> None:
+    def ring(self) -> None:
+        """Have the thread look now, rather than at its next tick."""
         if self._bell.empty():
             self._bell.put(None)
 
     def _join(self, deadline: float) -> None:
-        self._ring()
+        self.ring()
         if self._thread is not None and threading.current_thread().name != THREAD_NAME:
             self._thread.join(max(0.0, deadline - time.monotonic()))
         elif self._thread is None and not self.is_stopped:

@@ -11,6 +11,7 @@ from .items import Continuation, Item, Report, SideFile
 from .names import is_ours
 
 _HEAD_BYTES = 2**20
+_TAGGED = (Scalar, Histogram, Image, Text)
 
 
 class Destination:
@@ -44,7 +45,7 @@ class Destination:
 
     def stage(self, item: Item, step: int, wall_time: float) -> None:
         """An error here is the item's own fault, and costs only the item."""
-        if isinstance(item, (Scalar, Histogram, Image, Text)):
+        if isinstance(item, _TAGGED):
             kind = self._kinds.setdefault(item.tag, type(item))
             if kind is not type(item):  # TensorBoard would hide one kind, or fail on both.
                 raise ValueError(f"the tag is already in use for a {kind.__name__.lower()}")

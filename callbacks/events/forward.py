@@ -14,8 +14,7 @@ class Forwarder(Destination):
     def __init__(self, folder: Folder, summary_writer: Any) -> None:
         super().__init__(folder)
         self._writer = summary_writer
-        # Its first calls import parts of a framework, which must not pass for a stalled disk.
-        folder.watchdog.patience_seconds = 10.0
+        self._sent_kinds: set[type] = set()
 
     def open(self) -> None:
         self.folder.create(for_events=False)
@@ -23,7 +22,7 @@ class Forwarder(Destination):
     def _stage_value(
         self, item: Scalar | Histogram | Image | Text, step: int, wall_time: float
     ) -> None:
-        self.folder.watchdog.arm()
+        self._arm_for(item)
         when = {"global_step": step, "walltime": wall_time}
         if isinstance(item, Scalar):
             self._writer.add_scalar(item.tag, item.value, **when)
@@ -39,7 +38,7 @@ class Forwarder(Destination):
             self._writer.add_text(item.tag, item.markdown, **when)
 
     def _stage_layout(self, layout: Layout, wall_time: float) -> None:
-        self.folder.watchdog.arm()
+        self._arm_for(layout)
         self._writer.add_custom_scalars(
             {
                 name: {title: ["Multiline", list(patterns)] for title, patterns in charts.items()}
@@ -53,3 +52,10 @@ class Forwarder(Destination):
     def _commit_events(self) -> None:
         self.folder.watchdog.arm()
         self._writer.flush()
+
+    def _arm_for(self, item: object) -> None:
+        # A first call may import parts of a framework, and encoding a large image takes a while.
+        # Neither must pass for a stalled disk.
+        may_be_slow = type(item) not in self._sent_kinds or isinstance(item, Image)
+        self._sent_kinds.add(type(item))
+        self.folder.watchdog.arm(extra_seconds=8.0 if may_be_slow else 0.0)

@@ -11,9 +11,9 @@ _STAMP = re.compile(r"events\.out\.tfevents\.(\d{10})\.(?:(\d{9})\.)?")
 
 
 def next_name(existing: Iterable[str]) -> str:
-    """A name after ours in ``existing``, even if they came from a clock that runs ahead."""
+    """A name after all ``existing``, even those of this second or of a clock that runs ahead."""
     found = filter(None, map(_STAMP.match, existing))
-    latest = max((int(match[1] + (match[2] or "0" * 9)) for match in found), default=0)
+    latest = max((int(match[1] + (match[2] or "9" * 9)) for match in found), default=0)
     seconds, nanoseconds = divmod(max(time.time_ns(), latest + 1), 10**9)
     host = re.sub(r"[^\w.-]", "_", socket.gethostname())
     return f"events.out.tfevents.{seconds:010}.{nanoseconds:09}.{host}.{os.getpid()}{_SUFFIX}"

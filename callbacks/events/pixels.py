@@ -9,7 +9,8 @@ from ..stats.flat import widen
 
 _CHANNELS = (1, 3, 4)
 _COLUMNS = 8
-# Resampling and models overshoot a little. Up to here, values are still taken as 0..1 or -1..1.
+# Resampling and models overshoot, so a range is still recognised up to these limits.
+_MOST_OF_SIGNED_RANGE = 8.0
 _MOST_OF_UNIT_RANGE = 2.0
 _LEAST_OF_UNSIGNED_RANGE = -0.25
 
@@ -56,10 +57,13 @@ def _levels(batch: NDArray[Any]) -> NDArray[np.uint8]:
     values = widen(batch)
     finite = np.isfinite(values)
     low, high = values.min(where=finite, initial=0), values.max(where=finite, initial=0)
-    if high > (1 if batch.dtype.kind in "iu" else _MOST_OF_UNIT_RANGE):
-        black, white = 0, 255
+    if batch.dtype.kind == "u" and batch.dtype.itemsize == 2 and high > 255:
+        black, white = 0, 65535
+    elif low < _LEAST_OF_UNSIGNED_RANGE and high <= _MOST_OF_SIGNED_RANGE:
+        black, white = -1, 1
     else:
-        black, white = -1 if low < _LEAST_OF_UNSIGNED_RANGE else 0, 1
+        is_unit = high <= (1 if batch.dtype.kind in "iu" else _MOST_OF_UNIT_RANGE)
+        black, white = 0, 1 if is_unit else 255
     clipped = np.clip(np.nan_to_num(values, nan=black), black, white)
     return np.asarray(np.rint((clipped - black) * (255 / (white - black))), np.uint8)
 

@@ -1,11 +1,14 @@
 """The channels of this process, and what becomes of them at a fork and at exit."""
 
 import atexit
+import importlib
 import os
 import sys
 import threading
 import time
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ..alerts import warn
@@ -28,7 +31,8 @@ class Registry:
         self._current = weakref.WeakValueDictionary()
         self._channels: weakref.WeakSet[Channel] = weakref.WeakSet()
         self._is_installed = False
-        self._exit_deadline: float | None = None
+        self._exit_seconds_left = _EXIT_SECONDS
+        self._flushes_early = False
 
     def attach(
         self, user: object, log_dir: str | os.PathLike[str], capacity: int, summary_writer: Any
@@ -47,6 +51,8 @@ class Registry:
                 self._channels.add(channel)
                 channel.attach(user, capacity)
                 channel.start()
+                if folder.hold_seconds:
+                    self._install_early_flush()
             channel.flushes_always |= self.is_exiting
             return channel
 
@@ -63,6 +69,14 @@ class Registry:
         self._add_finalizer()
         util.register_after_fork(self, Registry._add_finalizer)
 
+    def _install_early_flush(self) -> None:
+        """Upload while a store's client still works: thread pools stop before ``atexit`` runs."""
+        if not self._flushes_early and hasattr(threading, "_register_atexit"):
+            self._flushes_early = True
+            importlib.import_module("concurrent.futures.thread")  # The last to register runs first.
+            with suppress(RuntimeError):  # Exit has begun.
+                threading._register_atexit(self._flush_all)
+
     def _add_finalizer(self) -> None:
         from multiprocessing import util
 
@@ -70,22 +84,34 @@ class Registry:
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()
+        self.is_exiting, self._exit_seconds_left = False, _EXIT_SECONDS
         for channel in list(self._channels):
             channel.disown()
         self._current.clear()
         self._channels.clear()
 
+    @contextmanager
+    def _exit_time(self) -> Iterator[float]:
+        """Give a deadline. All exit hooks draw on the same few seconds."""
+        deadline = time.monotonic() + self._exit_seconds_left
+        yield deadline
+        self._exit_seconds_left = deadline - time.monotonic()
+
+    def _flush_all(self) -> None:
+        with self._exit_time() as deadline:
+            for channel in list(self._channels):
+                channel.flush(deadline)
+
     def _exit(self) -> None:
         self.is_exiting = True
-        # Both exit hooks may run, and they share the time.
-        deadline = self._exit_deadline = self._exit_deadline or time.monotonic() + _EXIT_SECONDS
         channels = list(self._channels)
         for channel in channels:
             channel.flushes_always = True
             channel.begin_closing(None)
-        for channel in channels:
-            channel.finish_closing(deadline)
-            announce(channel, may_raise=False)
+        with self._exit_time() as deadline:
+            for channel in channels:
+                channel.finish_closing(deadline)
+                announce(channel, may_raise=False)
 
 
 def announce(channel: Channel, *, may_raise: bool = True) -> None:

@@ -10,6 +10,7 @@ from ..needs import Need
 from ..stats.reference import summarize
 from ..stats.summary import Summary
 
+_PLAIN_NUMBERS = (float, int, np.floating)
 _HISTOGRAM = Need("weights", histogram=True)
 
 
@@ -23,6 +24,8 @@ def to_array(values: Any) -> NDArray[Any]:
             values = tensor.numpy(force=True)
         except TypeError:  # NumPy lacks the type, as with bfloat16.
             values = tensor.to_dense().float().numpy(force=True)
+    elif hasattr(values, "numpy"):  # TensorFlow's __array__ fails on one bfloat16 number.
+        values = values.numpy()
     elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         values = [to_array(tensor) for tensor in values]
     array = np.asarray(values)
@@ -32,7 +35,7 @@ def to_array(values: Any) -> NDArray[Any]:
 
 
 def to_number(value: Any) -> float:
-    if isinstance(value, float | int | np.floating):
+    if isinstance(value, _PLAIN_NUMBERS):
         return float(value)
     array = to_array(value)
     if array.size != 1:

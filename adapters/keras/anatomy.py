@@ -1,5 +1,6 @@
 """A model's networks, variables, layers and optimizers, under the names that tags use."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from . import internals
 
 # Their inner layers run once for each time step, inside a loop of the backend's.
 _LOOPS = (keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed)
+_SMALL = 4096
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,8 @@ class Network:
     layers: dict[str, Any] = field(default_factory=dict)
 
 
-def has_own_train_step(model: Any) -> bool:
-    return type(model).train_step is not keras.Model.train_step or "train_step" in vars(model)
+def overrides(model: Any, method: str) -> bool:
+    return getattr(type(model), method) is not getattr(keras.Model, method) or method in vars(model)
 
 
 def networks(model: Any) -> dict[str, Network]:
@@ -53,7 +55,7 @@ def inner_models(model: Any) -> dict[str, Any]:
 
 def optimizers(model: Any) -> dict[str, Any]:
     """The optimizers that a step may apply, without those that another one wraps."""
-    if not has_own_train_step(model):
+    if not overrides(model, "train_step"):
         optimizer = getattr(model, "optimizer", None)
         return {} if optimizer is None else {"optimizer": optimizer}
     candidates = list(_attributes(model))
@@ -70,6 +72,20 @@ def optimizers(model: Any) -> dict[str, Any]:
 def innermost(optimizer: Any) -> list[Any]:
     """The optimizers that do the work of a ``LossScaleOptimizer`` or a ``MultiOptimizer``."""
     return [leaf for inner in _wrapped(optimizer) for leaf in innermost(inner)] or [optimizer]
+
+
+def batches_applied(optimizer: Any) -> int:
+    """It waits for the device, and leaves out the batches that loss scaling skipped."""
+    worker = innermost(optimizer)[0]
+    is_keras_3 = isinstance(worker, keras.Optimizer)
+    return int((internals.batch_counter(worker) if is_keras_3 else worker.iterations).numpy())
+
+
+def sentinel(model: Any) -> Any:
+    """A small trainable variable near the input, where a NaN in the backward pass ends up."""
+    variables = model.trainable_weights
+    small = (variable for variable in variables if math.prod(variable.shape) <= _SMALL)
+    return next(small, None)
 
 
 def _wrapped(optimizer: Any) -> list[Any]:

@@ -1,7 +1,5 @@
 """The two callbacks. Keras's hooks only open and close a fit, and arm the tap for each step."""
 
-import threading
-from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -9,13 +7,13 @@ import keras
 from trainvitals.callbacks.base import CallbackBase
 from trainvitals.callbacks.options import MemoryOptions, VitalsOptions
 
-from . import anatomy, internals
+from . import anatomy, internals, validation
 from .backends import current_backend
 from .fit import Fit
+from .keras2 import Keras2Fit
 from .sampling import SampledFit
 from .tap import Tap
-
-Logs = Mapping[str, Any] | None
+from .unseen import BatchHooks, Logs
 
 
 class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callback):
@@ -25,68 +23,77 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
     # keeps it from waiting for the device at each step.
     async_safe = True
 
-    _fit: Fit | None = None
-    _tap: Tap | None = None
-    #: The first batch of the running execution, and the thread that runs it.
-    _running: tuple[int, int] | None = None
-    #: The last batch and the logs of the execution that ended last.
-    _ended: tuple[int, Logs] = (-1, None)
-    _epoch_starts: Mapping[int, int] = {}
+    def _configure(self, *args: Any, **kwargs: Any) -> None:
+        super()._configure(*args, **kwargs)
+        self._fit: Fit | None = None
+        self._tap: Tap | None = None
+        self._hooks: BatchHooks | None = None
+        self._epoch_starts: dict[int, int] = {}
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._leave(RuntimeError("the last fit never ended"))
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        # Only now is it known whether the fit resumes an earlier one.
-        if self._fit is None:
+        if self._fit is None:  # Only now is it known whether the fit resumes an earlier one.
             self._enter(epoch)
-        self._epoch_starts = {**self._epoch_starts, epoch: self._monitor.step}
+        self._epoch_starts[epoch] = self._monitor.step
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         self._settle()
         fit = self._fit if self._fit is not None and self._monitor.is_open else self._enter(0)
         self._tap = Tap.arm(fit) if isinstance(fit, SampledFit) else None
-        self._running = batch, threading.get_ident()
+        if self._hooks is not None:
+            self._hooks.begin(batch)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        self._ended = batch, logs
-        running = self._running
-        if running is not None and running[1] == threading.get_ident():
+        hooks, tap = self._hooks, self._tap
+        if hooks is not None and (tap is None or tap.is_armed) and hooks.end(batch, logs):
             self._settle()
 
+    def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if isinstance(self._fit, SampledFit) and self._fit.wants_valid_batch():
+            validation.arm(self._fit)
+
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        if isinstance(self._fit, SampledFit):
-            self._settle()
-        self._running = None  # In tf_keras, a batch that began and did not end never came.
+        if isinstance(self._fit, Keras2Fit) and self._hooks is not None:
+            self._hooks.forget()  # A batch that began there and did not end never came.
+        self._settle()
         if self._fit is not None:
             self._fit.end_epoch(logs or {})
-            self._epoch_starts = {**self._epoch_starts, epoch + 1: self._monitor.step}
+            self._epoch_starts[epoch + 1] = self._monitor.step
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._settle()
         self._leave()
 
     def _settle(self) -> None:
-        """Count the running execution, unless the tap has."""
-        running, tap, fit = self._running, self._tap, self._fit
-        self._running = self._tap = None
-        if running is None or fit is None or not (tap is None or tap.is_armed):
+        """Count the batches that have run, unless the tap has."""
+        fit, hooks, tap = self._fit, self._hooks, self._tap
+        if fit is None or hooks is None or not (tap is None or tap.is_armed):
             return
         if tap is not None:
             tap.disarm()
-        last, logs = self._ended
-        self._ended = -1, None
-        count = max(last - running[0] + 1, 1)
-        fit.pass_unseen(count, logs if last >= running[0] else None)
+        count, logs = hooks.take(int(getattr(fit.model, "steps_per_execution", None) or 1))
+        if count:
+            fit.pass_unseen(count, logs)
 
     def _enter(self, epoch: int) -> Fit:
         model = internals.unsynced_model(self)
+        if model is None:
+            raise RuntimeError("call set_model(model) before the callback's other hooks")
         length = (self.params or {}).get("steps")
+        self._hooks, self._tap = BatchHooks(), None
         resumed_at = self._resumed_at(model, epoch, length)
+        if not isinstance(model, keras.Model):
+            from .backends.tensorflow_kernels import TensorFlowKernels
+
+            monitor = self._open(TensorFlowKernels(), resumed_at=resumed_at)
+            self._fit = Keras2Fit(monitor, model, length)
+            return self._fit
         backend, networks = current_backend(), anatomy.networks(model)
         monitor = self._open(backend.kernels(), list(networks), resumed_at=resumed_at)
         cadences = [writer.every for writer in self._options.get("writers", ())]
-        by_epoch = any(every == "epoch" for every in [*cadences, *self._options.values()])
+        by_epoch = "epoch" in [*cadences, *self._options.values()]
         self._fit = SampledFit(monitor, model, length, backend, networks, by_epoch)
         return self._fit
 
@@ -97,12 +104,12 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
             return None
         step = self._epoch_starts.get(epoch, epoch * length if length else None)
         if step is None and getattr(model, "optimizer", None) is not None:
-            step = int(internals.batch_counter(anatomy.innermost(model.optimizer)[0]).numpy())
+            step = anatomy.batches_applied(model.optimizer)
         return None if step == self._monitor.step else step
 
     def _leave(self, error: BaseException | None = None) -> None:
         fit, tap = self._fit, self._tap
-        self._fit = self._tap = self._running = None
+        self._fit = self._tap = self._hooks = None
         if tap is not None:
             tap.disarm()
         if fit is not None:

@@ -20,8 +20,10 @@ from .backends.base import Backend, State
 from .patches import Patches
 from .traits import traits_of
 
-#: Gets a layer's outputs by name, and their traits.
-Listener = Callable[[Mapping[str, Any], Mapping[str, Traits]], None]
+Tensors = Mapping[str, Any]
+TraitsByName = Mapping[str, Traits]
+#: Gets a layer's first input, its outputs and their traits, under the layer's name.
+Listener = Callable[[Tensors, Tensors, TraitsByName], None]
 
 
 class _Enough(BaseException):
@@ -74,12 +76,13 @@ class ForwardPass:
             self.hooks(),
             suppress(_Enough),
         ):
-            if training and anatomy.has_own_train_step(model):
-                self._rehearse_own_step(state, batch)
+            step = "train_step" if training else "test_step"
+            if anatomy.overrides(model, step):
+                self._rehearse_own_step(getattr(model, step), state, batch)
             else:
                 model(unpack(batch)[0], training=training)
 
-    def _rehearse_own_step(self, state: State, batch: Any) -> None:
+    def _rehearse_own_step(self, step: Callable[..., Any], state: State, batch: Any) -> None:
         """Only the step knows what to call with what. It is cut off before any update."""
 
         def stop(*_: Any, **__: Any) -> NoReturn:
@@ -88,32 +91,35 @@ class ForwardPass:
         optimizers = anatomy.optimizers(self._model).values()
         methods = "apply", "stateless_apply"
         with Patches((each, method, stop) for each in optimizers for method in methods):
-            self._model.train_step(*([state] if self._backend.is_stateless else []), batch)
+            step(*([state] if self._backend.is_stateless else []), batch)
 
-    def _after(self, layer: Any, then: Callable[[Any, Any], None]) -> tuple[Any, str, Any]:
+    def _after(self, layer: Any, then: Callable[[Any, Any, Any], None]) -> tuple[Any, str, Any]:
         is_quantized = getattr(layer, "quantization_mode", None) and layer is not self._model
         method = "quantized_call" if is_quantized else "call"
         original = getattr(layer, method)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             outputs = original(*args, **kwargs)
-            then(layer, outputs)
+            then(layer, args, outputs)
             return outputs
 
         return layer, method, call
 
-    def _show(self, layer: Any, outputs: Any) -> None:
-        self._data_format = getattr(layer, "data_format", self._data_format)
+    def _show(self, layer: Any, arguments: Any, outputs: Any) -> None:
+        data_format = self._data_format = getattr(layer, "data_format", self._data_format)
+        given = list(self._tensors("", arguments).values())
         for name, listener in self._listeners[id(layer)][1]:
-            tensors = {key: self._concrete(t) for key, t in tensors_in(name, outputs).items()}
-            tensors = {key: tensor for key, tensor in tensors.items() if tensor is not None}
-            ranks = {key: len(tensor.shape) for key, tensor in tensors.items()}
-            if tensors:
-                listener(
-                    tensors, {k: traits_of(layer, n, self._data_format) for k, n in ranks.items()}
-                )
+            if tensors := self._tensors(name, outputs):
+                traits = {
+                    k: traits_of(layer, len(t.shape), data_format) for k, t in tensors.items()
+                }
+                listener({name: given[0]} if given else {}, tensors, traits)
 
-    def _keep_prediction(self, _: Any, outputs: Any) -> None:
+    def _tensors(self, name: str, structure: Any) -> dict[str, Any]:
+        found = {key: self._concrete(t) for key, t in tensors_in(name, structure).items()}
+        return {key: tensor for key, tensor in found.items() if tensor is not None}
+
+    def _keep_prediction(self, _: Any, __: Any, outputs: Any) -> None:
         if self.prediction is None:
             self.prediction = keras.tree.map_structure(self._concrete, outputs)
         if self._is_rehearsal:

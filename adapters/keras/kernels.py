@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from trainvitals.callbacks.needs import Need
 from trainvitals.callbacks.stats.kernels import Pending
-from trainvitals.callbacks.stats.reference import summarize
+from trainvitals.callbacks.stats.reference import NumpyKernels, summarize
+
+from .device import Arrange, Count, Ops
+
+#: How many compiled programs a process keeps. Inputs of ever new lengths would add them for ever.
+PROGRAMS_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -21,32 +26,73 @@ class Stored:
 
 
 class KerasKernels(ABC):
-    """Reads tensors on the CPU in place with NumPy, and reduces the others where they are."""
+    """Reads tensors on the CPU in place with NumPy, and reduces the others where they are.
+
+    A sparse tensor sends its stored values to the host: their number changes with every batch,
+    and so would the compiled program.
+
+    Args:
+        compiled_everywhere: Treat the CPU as an accelerator, so that tests reach that path.
+    """
+
+    ops: ClassVar[Ops]
+
+    def __init__(self, *, compiled_everywhere: bool = False) -> None:
+        self._compiled_everywhere = compiled_everywhere
+
+    @abstractmethod
+    def is_tensor(self, value: Any) -> bool: ...
 
     @abstractmethod
     def stored(self, tensor: Any) -> Stored | None:
         """A tensor's values as a plain tensor, or None if they are not numbers."""
 
     @abstractmethod
-    def is_on_host(self, tensor: Any) -> bool: ...
+    def is_on_cpu(self, tensor: Any) -> bool:
+        """Whether NumPy can view a plain tensor without a copy."""
 
     @abstractmethod
-    def compile(self, function: Any) -> Any: ...
+    def dtype(self, tensor: Any) -> np.dtype[Any]: ...
+
+    @abstractmethod
+    def launch(self, program: Arrange | Count, *tensors: Any) -> Any:
+        """Start a program, which is compiled once for all samples and fits."""
 
     @abstractmethod
     def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]: ...
 
-    def is_local(self, tensor: Any) -> bool:
-        return self.is_on_host(tensor)
+    def is_remote(self, value: Any) -> bool:
+        return self.is_tensor(value) and (self._compiled_everywhere or not self.is_on_cpu(value))
 
     def reduce(self, tensors: Mapping[str, Any], need: Need) -> Pending:
-        summaries = {}
+        parts = []
         for name, tensor in tensors.items():
             stored = self.stored(tensor)
-            if stored is not None:
-                values = np.asarray(stored.values)
-                summaries[name] = summarize(values, need, dense_shape=stored.dense_shape)
-        return Pending.done(summaries)
+            if stored is None:
+                continue
+            values = stored.values
+            if stored.dense_shape is None and self.is_remote(values) and all(values.shape):
+                parts.append(self._reduce_on_device(name, values, need))
+            else:
+                summary = summarize(np.asarray(values), need, dense_shape=stored.dense_shape)
+                parts.append(Pending.done({name: summary}))
+        return Pending.join(parts)
 
     def keep(self, number: Any) -> Any:
-        return number if not getattr(number, "shape", ()) else np.mean(np.asarray(number))
+        if not self.is_tensor(number):
+            return NumpyKernels().keep(number)
+        # Neither backend's tensors can change, so a scalar needs no copy.
+        return self.ops.numpy.mean(self.ops.cast(number, "float32")) if number.ndim else number
+
+    def _reduce_on_device(self, name: str, tensor: Any, need: Need) -> Pending:
+        measures = replace(need, kind="weights", pick=None, optional=False)
+        arrange = Arrange(self.ops, measures, tuple(tensor.shape), self.dtype(tensor))
+        arrays = self.launch(arrange, tensor)
+        if need.moments:
+            arguments = arrays.pop("values", tensor), arrays.pop("sample"), arrays.pop("rank")
+            arrays["counted"] = self.launch(arrange.count, *arguments)
+        keys = list(arrays)
+        return Pending(
+            list(arrays.values()),
+            lambda on_host: {name: arrange.finish(dict(zip(keys, on_host, strict=True)))},
+        )

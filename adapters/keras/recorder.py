@@ -33,11 +33,13 @@ class Update(TypedDict, total=False):
     gradients: dict[int, Any]
 
 
-class Seen(TypedDict):
+class Seen(TypedDict, total=False):
     """What one step showed. The key of an update is its number and its optimizer's name."""
 
     losses: dict[str, Any]
     updates: dict[str, Update]
+    #: The sum of `anatomy.sentinel` after the step.
+    sentinel: Any
 
 
 def optimizer_of(update_key: str) -> str:
@@ -65,6 +67,7 @@ class Recorder:
         self.is_eager = backend.is_eager(model)
         if backend.traces and not getattr(function, "__module__", "").startswith("keras."):
             self.obstacle = "its train_function has been replaced"
+        self._sentinel = anatomy.sentinel(model)
         self._places: dict[int, int] = {}
         self._traced: dict[bool, Any] = {}
         self._is_always_full = False
@@ -93,9 +96,11 @@ class Recorder:
             seen = self._begin()
             try:
                 with self._patches:
-                    return self._function(feed), None, seen
+                    logs = self._function(feed)
             finally:
                 self._local.seen = None
+            self._note_sentinel(seen, None)
+            return logs, None, seen
         self._with_gradients = full = full or self._is_always_full
         function = self._traced.get(full) or self._prepare(full)
         with self._patches:
@@ -125,6 +130,7 @@ class Recorder:
             if full and model.steps_per_execution == 1 and self._backend.draws_unseeded():
                 self._is_always_full = True
             logs, state = result if is_stateless else (result, None)
+            self._note_sentinel(seen, state)
             if logs is None or isinstance(logs, Mapping):
                 logs = {**(logs or {}), _KEY: seen}
             return (logs, state) if is_stateless else logs
@@ -141,6 +147,13 @@ class Recorder:
         seen: Seen = {"losses": {}, "updates": {}}
         self._local.seen, self._local.trace = seen, self._backend.trace()
         return seen
+
+    def _note_sentinel(self, seen: Seen, state: State) -> None:
+        if self._sentinel is not None:
+            try:
+                seen["sentinel"] = self._backend.total(self._model, self._sentinel, state)
+            except Exception as error:
+                self.error = error
 
     def _before(self, owner: Any, method: str, note: Callable[..., None]) -> tuple[Any, str, Any]:
         original = getattr(owner, method)
@@ -165,7 +178,7 @@ class Recorder:
 
             return self._before(tracker, "update_state", note)
 
-        is_custom = anatomy.has_own_train_step(self._model)
+        is_custom = anatomy.overrides(self._model, "train_step")
         return [
             wrap(metric)
             for metric in self._model.metrics

@@ -13,7 +13,7 @@ from . import anatomy
 from .anatomy import Network
 from .backends.base import Backend, State
 from .fit import Fit
-from .forward import Listener, tensors_in, unpack
+from .forward import Listener, Tensors, TraitsByName, tensors_in, unpack
 from .recorder import Recorder, Seen, Update, accumulates, optimizer_of
 from .traits import channel_axis
 
@@ -48,6 +48,7 @@ class SampledFit(Fit):
         self.records = bool(self._sources) or any(map(monitor.needs, numbers))
         self._first_step = monitor.step
         self._has_seen_update = False
+        self._scale: Any = None
         self._trained: dict[str, set[str]] = {}
         monitor.unavailable("output_gradients", "Keras does not show the gradients of outputs.")
 
@@ -67,12 +68,20 @@ class SampledFit(Fit):
         monitor.withdraw_step()
         return wanted
 
+    def wants_valid_batch(self) -> bool:
+        if self.by_epoch and self.done:  # An epoch of unknown length is now known to be over.
+            self.monitor.begin_step(self.monitor.step, ends_epoch=True)
+        return self.monitor.wants("valid_batch")
+
     def offer_inputs(self, batch: Any) -> None:
         for name in self._networks:
-            self.monitor.offer("inputs", lambda: tensors_in("input", unpack(batch)[0]), model=name)
+            self.monitor.offer(
+                "inputs", lambda: tensors_in("<input>", unpack(batch)[0]), model=name
+            )
 
     def listeners(self) -> Iterator[tuple[Any, str, Listener]]:
-        def listen(name: str, outputs: Mapping[str, Any], traits: Mapping[str, Traits]) -> None:
+        def listen(name: str, inputs: Tensors, outputs: Tensors, traits: TraitsByName) -> None:
+            self.monitor.offer("inputs", lambda: inputs, model=name)
             self.monitor.offer("activations", lambda: outputs, model=name, traits=traits)
 
         for name, network in self._networks.items():
@@ -98,7 +107,7 @@ class SampledFit(Fit):
             self.monitor.retract("gradients", name)
 
     def offer_gradients(self, recorder: Recorder, optimizer: str, update: Update) -> None:
-        scale = update.get("scale")
+        self._scale = scale = update.get("scale")
         if scale is not None and accumulates(recorder.optimizers[optimizer]):
             scale = 1.0
         given = {id(recorder.variables[n]): value for n, value in update["gradients"].items()}
@@ -127,11 +136,11 @@ class SampledFit(Fit):
                 groups = [{id(variable) for variable in each.weights} for each in inner]
                 idle = set().union(*(group for group in groups if not group & given))
                 left_out = {
-                    path: None
+                    path: self.backend.unused_gradient(variable)
                     for path, variable in missing.items()
                     if id(variable) not in idle and not variable.overwrite_with_gradient
                 }
-                self.monitor.offer("gradients", left_out.copy, model=name)
+                self.monitor.offer("gradients", left_out.copy, model=name, scale=self._scale)
 
     def offer_batch(self, kind: Kind, batch: Any, prediction: Any) -> None:
         inputs, target = unpack(batch)
@@ -152,6 +161,7 @@ class SampledFit(Fit):
             if not losses and isinstance(logs, dict):
                 losses = {name: value for name, value in logs.items() if "loss" in name}
             self.offer_losses(losses)
+            monitor.track("first_weights", seen.get("sentinel") if seen else None)
             for update in updates.values():
                 self._has_seen_update = True
                 if "scale" in update:

@@ -99,6 +99,9 @@ class Tap:
                 logs = self._sample(batch)
             return logs
         count, feed = self._backend.measure(feed, most)
+        fit = self._fits[0]
+        if count is None and fit.length is not None and fit.done + most <= fit.length:
+            count = most
         before = self._batches_applied() if count is None else 0
         logs, seen = self._run(feed)
         if count is None:
@@ -108,10 +111,8 @@ class Tap:
         return self._end(logs, seen)
 
     def _batches_applied(self) -> int:
-        """Optimizers that loss scaling wraps do not count the steps that it skips."""
-        optimizers = anatomy.optimizers(self._model).values()
-        workers = [worker for each in optimizers for worker in anatomy.innermost(each)]
-        return sum(int(internals.batch_counter(worker).value) for worker in workers)
+        """The one record of how many batches TensorFlow's compiled loop has found."""
+        return max(map(anatomy.batches_applied, self._recorder().optimizers.values()), default=0)
 
     def _recorder(self) -> Recorder:
         return Recorder.of(self._model, self._backend, self._function)

@@ -44,6 +44,11 @@ class Backend(ABC):
     def measure(self, feed: Feed, most: int) -> tuple[int | None, Feed]:
         """The number of batches in the next execution if it is known, and a feed that has them."""
 
+    def peek(self, feed: Feed, most: int) -> tuple[Any, Feed]:
+        """The first batch of the next execution, and a feed that still has it."""
+        batches = self.take(feed, most)
+        return batches[0], iter(batches)
+
     def feed(self, batch: Any) -> Feed:
         return iter([batch])
 
@@ -70,6 +75,14 @@ class Backend(ABC):
     def gradient(self, gradient: Any) -> Any:
         """A gradient as a step should return it, or None if it stands for no gradient."""
         return gradient
+
+    def total(self, model: Any, variable: Any, state: State) -> Any:
+        """The sum of a trainable variable's values."""
+        return keras.ops.sum(self.reader(model, state)(variable))
+
+    def unused_gradient(self, variable: Any) -> Any:
+        """The gradient of a variable that no optimizer was given, where it can be found."""
+        return None
 
     def obstacle(self, model: Any) -> str | None:
         """Why this model's steps cannot be looked into, if they cannot."""

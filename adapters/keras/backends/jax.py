@@ -6,30 +6,10 @@ from typing import Any
 
 import jax
 import jax.extend
-import numpy as np
 
 from .. import internals
-from ..kernels import KerasKernels, Stored
 from .base import Backend, Feed, Read, State
-
-
-class JaxKernels(KerasKernels):
-    def stored(self, tensor: Any) -> Stored | None:
-        if hasattr(tensor, "sum_duplicates"):  # A sparse matrix.
-            return Stored(tensor.sum_duplicates().data, tensor.shape)
-        return Stored(tensor)
-
-    def is_on_host(self, tensor: Any) -> bool:
-        if not isinstance(tensor, jax.Array):
-            return True
-        # NumPy would gather the pieces of a sharded array into a copy.
-        return tensor.is_fully_replicated and all(d.platform == "cpu" for d in tensor.devices())
-
-    def compile(self, function: Any) -> Any:
-        return jax.jit(function)
-
-    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        return [np.asarray(array) for array in jax.device_get(list(arrays))]
+from .jax_kernels import JaxKernels
 
 
 class JaxBackend(Backend):
@@ -60,6 +40,12 @@ class JaxBackend(Backend):
         first = next(feed)
         stack = first if isinstance(first, self._remainder) else jax.tree.leaves(first)[0]
         return len(stack), iter([first])  # type: ignore[arg-type]
+
+    def peek(self, feed: Feed, most: int) -> tuple[Any, Feed]:
+        if self._remainder is None:
+            return super().peek(feed, most)
+        first = next(feed)
+        return self.take(iter([first]), most)[0], iter([first])
 
     def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
         groups = [model.trainable_variables, model.non_trainable_variables]

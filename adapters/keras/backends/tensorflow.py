@@ -1,53 +1,15 @@
 """Keras on TensorFlow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from .. import internals
-from ..kernels import KerasKernels, Stored
 from .base import Backend, Feed, State
-
-
-class TensorFlowKernels(KerasKernels):
-    def stored(self, tensor: Any) -> Stored | None:
-        if isinstance(tensor, tf.IndexedSlices):
-            rows, places = tf.unique(tensor.indices)
-            summed = tf.math.unsorted_segment_sum(tensor.values, places, tf.size(rows))
-            return Stored(summed, tuple(map(int, np.asarray(tensor.dense_shape))))
-        if isinstance(tensor, tf.SparseTensor):
-            return Stored(tensor.values, tuple(tensor.shape))
-        if isinstance(tensor, tf.RaggedTensor):
-            tensor = tensor.flat_values
-        if isinstance(tensor, tf.Variable):
-            tensor = tf.convert_to_tensor(tensor)
-        is_numeric = not tf.is_tensor(tensor) or tensor.dtype.is_numeric or tensor.dtype.is_bool
-        return Stored(tensor) if is_numeric else None
-
-    def is_on_host(self, tensor: Any) -> bool:
-        return not tf.is_tensor(tensor) or ":CPU:" in tensor.device
-
-    def compile(self, function: Any) -> Any:
-        return tf.function(function, jit_compile=True, autograph=False)
-
-    def keep(self, number: Any) -> Any:
-        is_variable = isinstance(number, tf.Variable)
-        return super().keep(tf.convert_to_tensor(number) if is_variable else number)
-
-    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
-        # TensorFlow copies one tensor at a time, so those on a device are joined first.
-        remote = [n for n, array in enumerate(arrays) if not self.is_local(array)]
-        on_host = list(arrays)
-        if remote:
-            flat = [tf.reshape(tf.cast(arrays[n], tf.float64), [-1]) for n in remote]
-            ends = np.cumsum([part.shape[0] for part in flat])
-            for n, part in zip(remote, np.split(tf.concat(flat, 0).numpy(), ends), strict=False):
-                on_host[n] = part.astype(arrays[n].dtype.as_numpy_dtype).reshape(arrays[n].shape)
-        return [np.asarray(array) for array in on_host]
+from .tensorflow_kernels import TensorFlowKernels
 
 
 class TensorFlowBackend(Backend):

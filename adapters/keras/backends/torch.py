@@ -33,6 +33,12 @@ class TorchBackend(Backend):
     def concrete(self, tensor: Any) -> Any:
         return tensor.detach()
 
+    def total(self, model: Any, variable: Any, state: State) -> Any:
+        return variable.value.detach().sum()
+
+    def unused_gradient(self, variable: Any) -> Any:
+        return variable.value.grad
+
     @contextmanager
     def without_effects(self, model: Any, state: State) -> Iterator[None]:
         # Dropout draws from torch's generator, and wrapped torch modules update their buffers.

@@ -86,7 +86,7 @@ def test_activations_are_those_of_the_real_step_with_its_dropout():
     fit(network(), callback)
     sample, rows = spy.samples[4], slice(24, 32)
     assert list(sample.activations) == ["net/hidden", "net/norm", "net/drop", "net/head"]
-    assert np.array_equal(sample.inputs["input"].examples, X[rows])
+    assert np.array_equal(sample.inputs["<input>"].examples, X[rows])
     kernel, bias = (sample.old_weights[f"net/hidden/{n}"].examples for n in ["kernel", "bias"])
     assert not np.allclose(kernel, sample.weights["net/hidden/kernel"].examples)
     hidden = sample.activations["net/hidden"].examples

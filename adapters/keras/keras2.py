@@ -1,0 +1,26 @@
+"""A fit of ``tf_keras`` (Keras 2), which gets what can be read between steps."""
+
+from typing import Any
+
+from trainvitals.callbacks import tags
+
+from .fit import Fit
+
+
+class Keras2Fit(Fit):
+    UNSEEN = "this is a tf_keras (Keras 2) model, and they need Keras 3"
+
+    def offer_weights(self) -> None:
+        self.monitor.offer("weights", self._weights)
+
+    def _weights(self) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for variable in self.model.weights:
+            named[tags.distinct(variable.name.removesuffix(":0"), named)] = variable
+        return named
+
+    def _learning_rates(self) -> dict[str, Any]:
+        optimizer = self.model.optimizer
+        rate = optimizer.learning_rate
+        # A legacy optimizer shows its schedule, and has already counted this step.
+        return {"": rate(optimizer.iterations - 1) if callable(rate) else rate}

@@ -71,7 +71,7 @@ class Channel:
             self._users.add(user)
             self._is_closing = False
             self._capacity = min(self._capacity, capacity)
-            self._batch_bytes = min(self.destination.folder.batch_bytes, self._capacity // 4 + 1)
+            self._batch_bytes = min(self.destination.folder.batch_bytes, self._capacity // 8 + 1)
             return True
 
     def start(self) -> None:
@@ -172,7 +172,8 @@ class Channel:
     def _make_room(self, rank: Rank, size: int) -> bool:
         if not self._is_faulty:
             self.ring()
-            limit, ahead = min(self._capacity, self._working_bytes), self._backlog.last_number
+            # The other half is left for encoding, which copies what it is given.
+            limit, ahead = min(self._capacity // 2, self._working_bytes), self._backlog.last_number
 
             def fits() -> bool:
                 # A record goes in once all before it are written, however large it is.

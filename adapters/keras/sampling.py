@@ -50,7 +50,6 @@ class SampledFit(Fit):
         self._has_seen_update = False
         self._scale: Any = None
         self._trained: dict[str, set[str]] = {}
-        monitor.unavailable("output_gradients", "Keras does not show the gradients of outputs.")
 
     def wants_sample(self) -> bool:
         """Whether this step must be run on its own, with its batch in hand."""

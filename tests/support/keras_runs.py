@@ -41,6 +41,25 @@ def fit(model, *callbacks, data=(X, Y), **options):
     return model.fit(*data if arrays else [data], callbacks=list(callbacks), **options)
 
 
+def batches():
+    yield from ((X[start : start + 8], Y[start : start + 8]) for start in range(0, len(X), 8))
+
+
+def unsized_dataset():
+    """The six batches for each epoch, from a source that does not know its length."""
+    if BACKEND == "torch":
+        import torch
+
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return batches()
+
+        return torch.utils.data.DataLoader(Stream(), batch_size=None)
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices((X, Y)).batch(8).filter(lambda *_: True)
+
+
 def vitals(log_dir="run", every=2, **options):
     cadences = dict.fromkeys(OFF, every)
     return VitalsCallback(log_dir, **{**cadences, "strict": True, **options})

@@ -2,6 +2,8 @@
 
 from .alerts import FindingError, VitalsWarning
 from .events.async_writer import AsyncWriter
+from .memory.checker import MemoryChecker
+from .memory.jobs import find_leaks
 from .needs import Need
 from .records import Finding, Histogram, Image, Scalar, Text
 from .sample import Sample
@@ -13,10 +15,12 @@ __all__ = [
     "FindingError",
     "Histogram",
     "Image",
+    "MemoryChecker",
     "Need",
     "Sample",
     "Scalar",
     "Text",
     "VitalsWarning",
     "Writer",
+    "find_leaks",
 ]

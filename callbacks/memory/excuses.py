@@ -1,0 +1,109 @@
+"""Signs that growth will stop: a declared bound, or code that empties the holder each epoch."""
+
+import ast
+import linecache
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from . import origin, paths, stacks
+from .contents import is_lru_cache
+from .survey import Place
+from .walk import Variables, length
+
+_BOUND = re.compile(r"_*(max_?(len|size|items|entries)|capacity|(buffer|cache|pool)_size)")
+#: The hooks that Keras, Lightning and fastai call by themselves. A `reset` may never be called.
+_EPOCH_HOOK = re.compile(r"on_(\w+_)?epoch_(start|begin|end)|(before|after)_(epoch|train|validate)")
+
+
+def declared_bound(line: Sequence[Place]) -> int | None:
+    """The most items that the last of these places will take, if it or its owner says."""
+    value = line[-1].value
+    count = length(value)
+    for place in line[:-4:-1]:
+        if issubclass(type(place.value), deque) and place.value.maxlen is not None:
+            return int(place.value.maxlen)
+        if is_lru_cache(place.value):
+            return place.value.cache_info().maxsize  # type: ignore[no-any-return]
+    if count is None:
+        return None
+    if type(value) is list and any(item is None for item in value[-1:]):
+        return count  # Slots that were made in advance, and are being filled.
+    owners = [value]
+    if line[-1].link.how == "attribute" and type(line[-2].value) is not Variables:
+        owners.append(line[-2].value)
+    for owner in owners:
+        for name, bound in list((paths.namespace(owner) or {}).items()):
+            if type(bound) is int and bound >= count and _BOUND.fullmatch(str(name)):
+                return bound
+    return None
+
+
+def is_reset_each_epoch(line: Sequence[Place]) -> bool:
+    """Whether an epoch hook, or a loop around the running one, empties or replaces the holder."""
+    named = [place for place in line if place.parent and place.link.how == "attribute"]
+    if not named:
+        return False
+    name, owner = named[-1].link.key, named[-1].parent.value  # type: ignore[union-attr]
+    if type(owner) is Variables or issubclass(type(owner), ModuleType):
+        return any(_resets(loop, name) for loop in _outer_loops(owner))
+    hooks = [
+        function.__code__
+        for cls in type(owner).__mro__
+        if origin.is_users_class(cls)
+        for hook, function in vars(cls).items()
+        if type(function) is FunctionType and _EPOCH_HOOK.fullmatch(hook)
+    ]
+    bodies = [
+        node.body
+        for code in hooks
+        for node in _nodes(code)
+        if isinstance(node, ast.FunctionDef)
+        and node.name == code.co_name
+        and 0 <= node.lineno - code.co_firstlineno <= len(node.decorator_list)
+    ]
+    return any(_resets(body, f"self.{name}") for body in bodies)
+
+
+def _outer_loops(scope: Any) -> Iterator[list[ast.stmt]]:
+    """The bodies of the loops that are running in a function, or at a module's top level."""
+    for frame in stacks.this_thread():
+        if type(scope) is Variables:
+            is_scope = frame.f_code is scope.code
+        else:
+            is_scope = frame.f_code.co_name == "<module>" and frame.f_globals is vars(scope)
+        if is_scope:
+            loops = [
+                node.body
+                for node in _nodes(frame.f_code)
+                if isinstance(node, ast.For | ast.While)
+                and node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
+            ]
+            yield from loops[:-1]
+
+
+def _resets(body: list[ast.stmt], name: str) -> bool:
+    """Whether one of these statements, under no condition, gives ``name`` a fresh start."""
+    for statement in body:
+        if isinstance(statement, ast.Assign):
+            targets = [part for target in statement.targets for part in _parts(target)]
+            if name in targets and name not in map(ast.unparse, ast.walk(statement.value)):
+                return True
+        elif ast.unparse(statement) in (f"{name}.clear()", f"del {name}[:]"):
+            return True
+    return False
+
+
+def _parts(target: ast.expr) -> list[str]:
+    return [ast.unparse(part) for part in getattr(target, "elts", [target])]
+
+
+def _nodes(code: CodeType) -> list[ast.AST]:
+    if not origin.is_users_file(code.co_filename):
+        return []
+    try:
+        return list(ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))))
+    except (SyntaxError, ValueError):  # The file has changed since it was loaded.
+        return []

@@ -1,0 +1,42 @@
+"""How much more memory this process can take."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+#: The files that give a control group's limit and use, and the key of its reclaimable cache.
+_VERSION_1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+_VERSION_2 = ("memory.max", "memory.current", "inactive_file")
+
+
+def free_bytes(root: Path = Path("/")) -> int:
+    """The machine's available memory, or what a container's limit leaves if that is less."""
+    return max(0, min([psutil.virtual_memory().available, *_left_by_control_groups(root)]))
+
+
+def _left_by_control_groups(root: Path) -> Iterator[int]:
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+        limit, usage, cache = _VERSION_1 if controllers else _VERSION_2
+        # Any ancestor may set the limit, and a container sees its own group at the mount's root.
+        group = Path(path.lstrip("/"))
+        for folder in (mount / part for part in (group, *group.parents)):
+            with suppress(OSError, ValueError):  # No such group here, or a limit of "max".
+                left = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                yield left + _statistic(folder, cache)
+
+
+def _statistic(folder: Path, key: str) -> int:
+    with suppress(OSError):
+        words = (folder / "memory.stat").read_text().split()
+        return int(dict(zip(words[::2], words[1::2], strict=False)).get(key, 0))
+    return 0

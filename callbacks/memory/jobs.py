@@ -1,0 +1,216 @@
+"""Finds what a whole job leaves behind, by calling it again and again under tracemalloc."""
+
+import gc
+import linecache
+import pickle
+import tempfile
+import tracemalloc
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from itertools import pairwise
+from numbers import Integral
+from statistics import median
+from typing import Any, TypeVar
+
+from ..escape import printable
+from .readings import Gauges
+from .wording import amount
+
+Key = TypeVar("Key")
+#: A traceback, and the bytes and blocks that were allocated there.
+Totals = dict[tuple[tuple[str, int], ...], tuple[int, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class FileGrowth:
+    """What one file's allocations gained over one call, and their totals after it."""
+
+    file: str
+    size_diff: int
+    size: int
+    count_diff: int
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class TracebackGrowth:
+    """The same for one traceback, whose ``(file, line)`` frames end with the most recent call."""
+
+    frames: tuple[tuple[str, int], ...]
+    size_diff: int
+    size: int
+    count_diff: int
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class LeakReport:
+    """What `find_leaks` saw. Sizes are in bytes, and counts in blocks.
+
+    Attributes:
+        by_file: For each interval between two calls, the files that changed most.
+        by_traceback: The largest growers of the last interval.
+        bytes_per_call: Traced growth: the mean over the intervals.
+        process_bytes_per_call: Growth of the heap in use (else of resident memory) and of
+            devices: the median over the intervals. It includes what tracemalloc cannot see.
+    """
+
+    by_file: tuple[tuple[FileGrowth, ...], ...]
+    by_traceback: tuple[TracebackGrowth, ...]
+    bytes_per_call: float
+    process_bytes_per_call: float
+
+    def __str__(self) -> str:
+        lines = [
+            f"Traced memory grows by {amount(self.bytes_per_call)} a call, "
+            f"and the process by {amount(self.process_bytes_per_call)}."
+        ]
+        if self.process_bytes_per_call > 2 * max(self.bytes_per_call, 2**17):
+            lines.append("Most of that is not traced here: tensors, or other native memory.")
+        for call, files in enumerate(self.by_file, 2):
+            lines += ["", f"Call {call}:" if files else f"Call {call}: no change"]
+            lines += [f"  {_figures(file)}  {file.file}" for file in files]
+        if self.by_traceback:
+            lines += ["", "Largest growers of the last call:"]
+        for grower in self.by_traceback:
+            lines.append(f"  {_figures(grower)}")
+            for file, number in grower.frames:
+                lines.append(f"    {file}:{number}: {linecache.getline(file, number).strip()}")
+        return printable("\n".join(lines))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def find_leaks(
+    function: Callable[[], object],
+    *,
+    repeats: int = 10,
+    frames: int = 10,
+    include: str | Sequence[str] | None = None,
+    top: int = 10,
+) -> LeakReport:
+    """Call ``function`` repeatedly, and report what each call after the first leaves behind.
+
+    Args:
+        function: The job, such as "build a model, fit it, call ``clear_session()``".
+        repeats: How many calls to make, the warm-up included.
+        frames: The depth of each traceback. If tracemalloc is running already, its depth is kept.
+        include: Glob patterns: count only what was allocated with a matching file in its traceback.
+        top: How many files to list for each interval, and how many tracebacks.
+
+    >>> kept = []
+    >>> leaks = find_leaks(lambda: kept.append(bytes(100_000)), repeats=4)
+    >>> round(leaks.bytes_per_call, -4), leaks.by_traceback[0].count_diff
+    (100000.0, 1)
+    """
+    if not callable(function):
+        raise TypeError(f"function must be callable with no arguments, not {function!r}")
+    _check_count("repeats", repeats, 2)
+    _check_count("frames", frames, 1)
+    _check_count("top", top, 1)
+    patterns = _check_patterns(include)
+    gauges = Gauges()
+    gauges.read(force=True)
+    levels = [0.0] * repeats
+    # Snapshots wait on disk: in memory they would be growth, and comparing is slow while tracing.
+    with tempfile.TemporaryFile() as spool:
+        with _tracing(int(frames)):
+            for call in range(repeats):
+                _call(function)
+                gc.collect()
+                reading = gauges.read(force=True)
+                process = reading.get("heap", reading["resident"]) + reading.get("device", 0)
+                process += reading.get("objects", 0) * ("heap" in reading)
+                levels[call] = process - tracemalloc.get_tracemalloc_memory()
+                pickle.dump(tracemalloc.take_snapshot(), spool)
+        spool.seek(0)
+        totals = [_totals(pickle.load(spool), patterns) for _ in range(repeats)]
+
+    by_file = [
+        tuple(FileGrowth(*row) for row in _changes(_by_file(before), _by_file(after))[:top])
+        for before, after in pairwise(totals)
+    ]
+    growers = [row for row in _changes(totals[-2], totals[-1]) if row[1] > 0][:top]
+    sizes = [sum(size for size, _ in each.values()) for each in (totals[0], totals[-1])]
+    return LeakReport(
+        tuple(by_file),
+        tuple(TracebackGrowth(*row) for row in growers),
+        (sizes[1] - sizes[0]) / (repeats - 1),
+        median(after - before for before, after in pairwise(levels)),
+    )
+
+
+def _call(function: Callable[[], object]) -> None:
+    function()
+
+
+@contextmanager
+def _tracing(frames: int) -> Iterator[None]:
+    if tracemalloc.is_tracing():
+        yield
+        return
+    tracemalloc.start(frames)
+    try:
+        yield
+    finally:
+        tracemalloc.stop()
+
+
+def _totals(snapshot: tracemalloc.Snapshot, patterns: Sequence[str]) -> Totals:
+    totals: Totals = {}
+    for statistic in snapshot.statistics("traceback"):
+        frames = [(frame.filename, frame.lineno) for frame in statistic.traceback]
+        ours = [at for at, (file, _) in enumerate(frames) if file == __file__]
+        if ours:
+            # Whatever we allocate lies under one of our lines, but the job under only this one.
+            if frames[ours[-1]][1] != _call.__code__.co_firstlineno + 1:
+                continue
+            frames = frames[ours[-1] + 1 :] or frames  # A job written in C has no frame.
+        elif frames[-1][0] == tracemalloc.__file__:
+            continue
+        if not patterns or any(fnmatch(file, p) for file, _ in frames for p in patterns):
+            size, count = totals.get(tuple(frames), (0, 0))
+            totals[tuple(frames)] = size + statistic.size, count + statistic.count
+    return totals
+
+
+def _by_file(totals: Totals) -> dict[str, tuple[int, int]]:
+    files: dict[str, tuple[int, int]] = defaultdict(lambda: (0, 0))
+    for frames, (size, count) in totals.items():
+        file = frames[-1][0]
+        files[file] = files[file][0] + size, files[file][1] + count
+    return files
+
+
+def _changes(
+    before: dict[Key, tuple[int, int]], after: dict[Key, tuple[int, int]]
+) -> list[tuple[Key, int, int, int, int]]:
+    rows = []
+    for key in {**before, **after}:
+        (old_size, old_count), (size, count) = before.get(key, (0, 0)), after.get(key, (0, 0))
+        if (size, count) != (old_size, old_count):
+            rows.append((key, size - old_size, size, count - old_count, count))
+    return sorted(rows, key=lambda row: -row[1])
+
+
+def _figures(growth: FileGrowth | TracebackGrowth) -> str:
+    gain = f"{'+' * (growth.size_diff >= 0)}{amount(growth.size_diff)}"
+    return f"{gain:>9} to {amount(growth.size):>7}, {growth.count_diff:+7,} blocks to {growth.count:7,}"
+
+
+def _check_count(option: str, value: int, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"{option} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{option} must be at least {least}, not {value}")
+
+
+def _check_patterns(include: str | Sequence[str] | None) -> Sequence[str]:
+    patterns = [include] if isinstance(include, str) else () if include is None else include
+    if not (isinstance(patterns, Sequence) and all(isinstance(p, str) for p in patterns)):
+        raise TypeError(f'include must be a glob pattern such as "*keras*", not {include!r}')
+    return patterns

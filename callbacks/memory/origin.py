@@ -1,0 +1,92 @@
+"""Whose code is whose: the user's, a library's, or ours."""
+
+import os
+import sys
+import sysconfig
+from functools import cache, lru_cache
+
+PACKAGE = "trainvitals."
+
+
+@lru_cache(maxsize=4096)
+def is_users_file(filename: str) -> bool:
+    """Whether a line of this file is one that the user can change."""
+    if filename.startswith("<"):
+        return filename.startswith(("<stdin", "<string", "<ipython", "<python-input", "<doctest"))
+    if is_own_file(filename):
+        return False
+    if _main_package() and filename.startswith(_main_package()):
+        return True
+    installed = "site-packages" in filename or "dist-packages" in filename
+    return not (installed or filename.startswith(_library_folders()))
+
+
+def is_own_file(filename: str) -> bool:
+    return filename.startswith(_own_folders())
+
+
+def is_users_module(module: object) -> bool:
+    names = object.__getattribute__(module, "__dict__")
+    filename = names.get("__file__")
+    if isinstance(filename, str):
+        return is_users_file(filename)
+    return bool(names.get("__name__") == "__main__")
+
+
+def is_users_class(kind: type) -> bool:
+    name = module_of(kind)
+    module = sys.modules.get(name)
+    if module is None:
+        # runpy and importlib run files under names that they never register.
+        return bool(name) and name.partition(".")[0] not in sys.modules and _has_users_code(kind)
+    return isinstance(module, type(sys)) and is_users_module(module)
+
+
+def is_own_class(kind: type) -> bool:
+    return module_of(kind).startswith(PACKAGE)
+
+
+def module_of(kind: type) -> str:
+    # Read past the metaclass, whose attribute hooks are foreign code.
+    try:
+        name = type.__dict__["__module__"].__get__(kind)
+    except AttributeError:
+        return ""
+    return name if type(name) is str else ""
+
+
+def qualified_name(kind: type) -> str:
+    """Name a type as ``module.Name``.
+
+    >>> qualified_name(dict)
+    'builtins.dict'
+    """
+    return f"{module_of(kind) or 'builtins'}.{type.__dict__['__name__'].__get__(kind)}"
+
+
+def _has_users_code(kind: type) -> bool:
+    functions = [v for v in vars(kind).values() if type(v) is type(_has_users_code)]
+    return not functions or any(is_users_file(f.__code__.co_filename) for f in functions)
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    return tuple(paths[name] + os.sep for name in ("stdlib", "purelib", "platlib", "scripts"))
+
+
+@cache
+def _own_folders() -> tuple[str, ...]:
+    # Not the parent of these two: in a checkout it also holds tests and examples.
+    root = __file__.rsplit(os.sep, 3)[0]
+    return tuple(f"{root}{os.sep}{name}{os.sep}" for name in ("callbacks", "adapters"))
+
+
+@cache
+def _main_package() -> str:
+    """The folder of an installed package that was started as ``python -m package.train``."""
+    name = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
+    if "." not in name or name.endswith(("__main__", "launcher")):
+        return ""
+    folders = list(getattr(sys.modules.get(name.partition(".")[0]), "__path__", ()))
+    return f"{folders[0]}{os.sep}" if folders else ""

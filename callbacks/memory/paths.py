@@ -1,0 +1,191 @@
+"""Paths from a variable to an object: how they read, and how to follow them again later."""
+
+import gc
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from types import CellType, CodeType, FunctionType, GeneratorType, MemberDescriptorType, ModuleType
+from typing import Any, Literal
+
+from . import origin, stacks
+from .walk import Variables
+
+MISSING: Any = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """How an object is reached from its parent. A hidden link has no name in Python."""
+
+    how: Literal["attribute", "item", "closure", "hidden"]
+    key: Any
+
+
+def namespace(value: Any) -> dict[str, Any] | None:
+    """An object's own attributes, read past its attribute hooks."""
+    cls = type(value)
+    if cls is Variables:
+        return value.values  # type: ignore[no-any-return]
+    if issubclass(cls, type):
+        return gc.get_referents(type.__dict__["__dict__"].__get__(value))[0]  # type: ignore[no-any-return]
+    for base in type.__dict__["__mro__"].__get__(cls):
+        descriptor = vars(base).get("__dict__")
+        if type(descriptor).__name__ in ("getset_descriptor", "member_descriptor"):
+            with suppress(AttributeError, TypeError):
+                found = descriptor.__get__(value)  # type: ignore[union-attr]
+                return found if type(found) is dict else None
+    return None
+
+
+def links(parent: Any) -> Iterator[tuple[Link, Any]]:
+    """Each child of ``parent`` that has a name."""
+    cls = type(parent)
+    if issubclass(cls, dict):
+        for key, value in list(dict.items(parent)):
+            if type(key) in (str, int):
+                yield Link("item", key), value
+    elif (base := _sequence_base(cls)) is not None:
+        for index, value in enumerate(list(base.__iter__(parent))):
+            yield Link("item", index), value
+    elif cls is FunctionType:
+        for name, cell in zip(parent.__code__.co_freevars, parent.__closure__ or (), strict=True):
+            with suppress(ValueError):
+                yield Link("closure", name), cell.cell_contents
+        code, defaults = parent.__code__, parent.__defaults__ or ()
+        names = code.co_varnames[: code.co_argcount]
+        for name, value in zip(names[::-1], defaults[::-1], strict=False):
+            yield Link("closure", name), value
+        for name, value in (parent.__kwdefaults__ or {}).items():
+            yield Link("closure", name), value
+    elif cls is GeneratorType and parent.gi_frame is not None and not parent.gi_running:
+        for name, value in dict(parent.gi_frame.f_locals).items():
+            yield Link("closure", name), value
+    for name, value in list((namespace(parent) or {}).items()):
+        if type(name) is str:
+            yield Link("attribute", name), value
+    for base in type.__dict__["__mro__"].__get__(cls):
+        if "__slots__" in vars(base):
+            for name, slot in vars(base).items():
+                if type(slot) is MemberDescriptorType:
+                    with suppress(AttributeError):
+                        yield Link("attribute", name), slot.__get__(parent)
+
+
+def is_plumbing(parent: Any, child: Any) -> bool:
+    """Whether ``child`` only carries ``parent``'s attributes or variables."""
+    if type(child) is CellType:
+        return True
+    if type(parent) is FunctionType:
+        parts = (parent.__closure__, parent.__defaults__, parent.__kwdefaults__)
+        if any(child is part for part in parts):
+            return True
+    return type(child) is dict and child is namespace(parent)
+
+
+def follow(parent: Any, link: Link) -> Any:
+    cls = type(parent)
+    if link.how == "hidden":
+        kind, rank = link.key
+        alike = (c for c in gc.get_referents(parent) if type(c).__name__ == kind)
+        alike = (child for child in alike if not is_plumbing(parent, child))
+        return next(islice(alike, rank, None), MISSING)
+    if link.how == "item":
+        if issubclass(cls, dict):
+            return dict.get(parent, link.key, MISSING)
+        base = _sequence_base(cls)
+        is_there = base and type(link.key) is int and link.key < base.__len__(parent)
+        return base.__getitem__(parent, link.key) if is_there else MISSING
+    if link.how == "attribute" and link.key in (names := namespace(parent) or {}):
+        return names[link.key]
+    return next((child for found, child in links(parent) if found == link), MISSING)
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Finds an object again by name, and keeps nothing alive meanwhile.
+
+    While the function in which the path starts is not running, it starts from the last object
+    on it that can be referred to weakly.
+    """
+
+    starts: tuple[tuple[Callable[[], Any], tuple[Link, ...]], ...]
+
+    @classmethod
+    def of(cls, objects: Sequence[Any], links: Sequence[Link]) -> "Route":
+        root = objects[0]
+        starts: list[tuple[Callable[[], Any], tuple[Link, ...]]] = []
+        if type(root) is Variables:
+            starts.append((partial(_running, root.code), tuple(links)))
+        elif is_globals(root):
+            starts.append((partial(_globals_named, root["__name__"]), tuple(links)))
+        elif issubclass(type(root), ModuleType):
+            starts.append((weakref.ref(root), tuple(links)))
+        for at in reversed(range(max(1, len(links)))):
+            with suppress(TypeError):
+                starts.append((weakref.ref(objects[at]), tuple(links[at:])))
+                break
+        return cls(tuple(starts))
+
+    def resolve(self) -> Any:
+        """The object, or MISSING. This reads frames: see `stacks.forget`."""
+        for find, links in self.starts:
+            value = find()
+            for link in links:
+                if value is None or value is MISSING:
+                    break
+                value = follow(value, link)
+            if value is not None and value is not MISSING:
+                return value
+        return MISSING
+
+
+def is_globals(value: Any) -> bool:
+    return type(value) is dict and "__name__" in value and "__builtins__" in value
+
+
+def spell(objects: Sequence[Any], path: Sequence[Link], *, wildcards: bool = False) -> str:
+    """Write the path from ``objects[0]``, starting at the last of the user's classes on it."""
+    start = 0
+    for at, link in enumerate(path):
+        value = objects[at]
+        is_users = origin.is_users_class(value if issubclass(type(value), type) else type(value))
+        if link.how == "attribute" and is_users:
+            start = at
+    root, rest = objects[start], list(path[start:])
+    if type(root) is Variables or is_globals(root):
+        text = ""
+        if rest:
+            text = str(rest.pop(0).key)
+            if text == "self" and rest:
+                text = type(objects[start + 1]).__name__
+    elif issubclass(type(root), ModuleType):
+        text = str((namespace(root) or {}).get("__name__", "")).removeprefix("__main__")
+    else:
+        text = (root if issubclass(type(root), type) else type(root)).__name__
+    for link in rest:
+        if link.how == "item":
+            text += "[*]" if wildcards else f"[{link.key!r:.60}]"
+        elif link.how != "hidden":
+            text += f".{link.key}"
+    return text.lstrip(".")
+
+
+def _sequence_base(cls: type) -> Any:
+    return next((base for base in (list, tuple, deque) if issubclass(cls, base)), None)
+
+
+def _running(code: CodeType) -> Variables | None:
+    frames = [frame for frame in stacks.outwards(sys._getframe(1)) if frame.f_code is code]
+    frames = frames or [frame for frame in stacks.other_threads() if frame.f_code is code]
+    return Variables(code, frames[-1].f_locals) if frames else None
+
+
+def _globals_named(name: str) -> dict[str, Any] | None:
+    """The globals of a file that is run without being imported, as by `runpy`."""
+    spaces = (frame.f_globals for frame in stacks.outwards(sys._getframe(1)))
+    return next((space for space in spaces if space.get("__name__") == name), None)

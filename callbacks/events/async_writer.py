@@ -31,7 +31,7 @@ from . import findings_file
 from .channel import Channel
 from .items import ENTRY_BYTES, Continuation, Item, Rank, capture, check_tag
 from .pixels import to_pixels
-from .registry import REGISTRY, announce, release
+from .registry import REGISTRY, release
 from .values import to_array, to_histogram, to_number, to_step
 
 _QUEUE_BYTES = 64 * 2**20
@@ -54,6 +54,12 @@ class AsyncWriter:
     0
     """
 
+    _channel: Channel
+    _finalizer: "weakref.finalize[..., AsyncWriter]"
+    _user: object
+    _is_closed: bool
+    _has_steps: bool
+
     def __init__(
         self, log_dir: str | os.PathLike[str], *, max_queue_bytes: int = _QUEUE_BYTES
     ) -> None:
@@ -73,28 +79,26 @@ class AsyncWriter:
         writer = cls.__new__(cls)
         writer._open(log_dir, _QUEUE_BYTES, summary_writer)
         channel, last_step = writer._channel, int(last_step)
-        was_used, channel.destination.holds_earlier_run = (
-            channel.destination.holds_earlier_run,
-            False,
-        )
+        was_used = channel.destination.holds_earlier_run
+        channel.destination.holds_earlier_run = False  # The fit's other callbacks need not say it.
         if resumed or last_step:
             continuation = Continuation(last_step, resumed)
             writer._put(continuation, Rank.ALWAYS, ENTRY_BYTES, last_step, time.time())
         if resumed:
             writer._withdraw_findings_after(last_step)
         elif was_used and not last_step:
-            channel.news.append(
+            channel.ledger.news.append(
                 f"{log_dir} already holds an earlier run. Nothing is erased, so the curves will "
                 "overlap: give each run a folder of its own."
             )
-        announce(channel)
+        channel.ledger.announce()
         return writer
 
     @property
     def dropped(self) -> int:
         """The records given up since this was opened, with those of writers that share its file."""
         channel = self._channel
-        return channel.lost + channel.unwritten_at_close - self._lost_before
+        return max(0, channel.ledger.lost + channel.unwritten_at_close - self._lost_before)
 
     def add_scalar(
         self, tag: str, scalar_value: Any, global_step: Any = None, walltime: float | None = None
@@ -126,7 +130,9 @@ class AsyncWriter:
                 Scalar(tags.join("nonfinite", check_tag(tag)), summary.moments.nonfinite)
             )
         if summary.is_complex:
-            self._channel.say_once("complex", "Complex tensors are described by their magnitudes.")
+            self._channel.ledger.say_once(
+                "complex", "Complex tensors are described by their magnitudes."
+            )
         self._add(records, global_step, walltime)
 
     def add_image(
@@ -154,6 +160,7 @@ class AsyncWriter:
         """For the callbacks: log writers' records. A bad one is dropped with a warning."""
         self._check_open()
         step, now = to_step(step), time.time()
+        self._has_steps |= step > 0
         for record in records:
             try:
                 captured = capture(record, step, now)
@@ -168,7 +175,7 @@ class AsyncWriter:
     def flush(self) -> None:
         """Wait until all that was logged would survive a kill, unless the disk is at fault."""
         self._channel.flush()
-        announce(self._channel)
+        self._channel.ledger.announce()
 
     def close(self) -> None:
         """Flush, and free the thread and the file. It is safe to call again."""
@@ -176,9 +183,10 @@ class AsyncWriter:
             return
         self._is_closed = True
         self._finalizer.detach()
+        self._channel.destination.holds_earlier_run |= self._has_steps
         self._channel.begin_closing(self._user)
         self._channel.finish_closing()
-        announce(self._channel)
+        self._channel.ledger.announce()
 
     def __enter__(self) -> "AsyncWriter":
         return self
@@ -191,18 +199,16 @@ class AsyncWriter:
 
     def _open(self, log_dir: str | os.PathLike[str], capacity: int, summary_writer: Any) -> None:
         self._capacity, self._summary_writer = capacity, summary_writer
-        self._is_closed = self._is_inherited = False
+        self._is_closed = self._is_inherited = self._has_steps = False
         self._pid = os.getpid()
         self._user = object()
         self._attach(log_dir)
 
     def _attach(self, log_dir: str | os.PathLike[str]) -> None:
-        channel: Channel = REGISTRY.attach(
-            self._user, log_dir, self._capacity, self._summary_writer
-        )
+        channel = REGISTRY.attach(self._user, log_dir, self._capacity, self._summary_writer)
         self._finalizer = weakref.finalize(self, release, channel, self._user)
         self._finalizer.atexit = False
-        self._channel, self._lost_before = channel, channel.lost
+        self._channel, self._lost_before = channel, channel.ledger.lost
         # A forked child often ends by os._exit or a signal, with no exit handler.
         self._is_inherited = (
             os.getpid() != self._pid and not channel.destination.folder.hold_seconds
@@ -231,8 +237,8 @@ class AsyncWriter:
         channel = self._channel
         if channel.flushes_always or self._is_inherited:
             channel.flush()
-        if channel.news:
-            announce(channel)
+        if channel.ledger.news:
+            channel.ledger.announce()
 
     def _withdraw_findings_after(self, last_step: int) -> None:
         channel = self._channel
@@ -240,7 +246,9 @@ class AsyncWriter:
         try:
             found = findings_file.standing(channel.destination.folder.read(findings_file.NAME))
         except (OSError, ValueError) as error:
-            channel.news.append(f"Findings after step {last_step} could not be withdrawn: {error}.")
+            channel.ledger.news.append(
+                f"Findings after step {last_step} could not be withdrawn: {error}."
+            )
             return
         reason = f"Training resumed from the checkpoint of step {last_step}, before this was found."
         later = [Withdrawal(old.kind, old.subject, reason) for old in found if old.step > last_step]

@@ -1,8 +1,7 @@
 """One queue and one thread, shared by all writers of a process that log to one place.
 
 Callers wait for a disk that works, and never for one that has failed or stalled. The thread holds
-the lock only to move entries, and runs none of the user's warning filters: it leaves its messages
-in ``news``.
+the lock only to move entries.
 """
 
 import math
@@ -15,6 +14,7 @@ from contextlib import suppress
 from .backlog import Backlog, Entry
 from .destination import Destination
 from .items import Item, Rank
+from .ledger import Ledger
 
 THREAD_NAME = "trainvitals-writer"
 _TICK_SECONDS = 0.2
@@ -29,19 +29,17 @@ class Channel:
     """Runs until it has no users and nothing to write.
 
     Attributes:
-        lost: The records given up so far.
         is_stopped: Whether it takes no more: it has ended, or belongs to the parent of a fork.
         flushes_always: Set where no exit handler can be counted on, so each call must flush.
     """
 
     def __init__(self, destination: Destination, capacity: int) -> None:
         self.destination = destination
-        self.news = destination.news
-        self.lost = 0
+        self.ledger = destination.ledger
         self.is_stopped = False
         self.flushes_always = False
         self._watchdog = destination.folder.watchdog
-        self._capacity = capacity
+        self._capacity = self._batch_bytes = capacity
         self._working_bytes = _WORKING_BYTES
         self._users: set[object] = set()
         self._backlog = Backlog()
@@ -55,8 +53,6 @@ class Channel:
         self._passes = self._failed_pass = 0
         self._commit_at = math.inf
         self._is_urgent = self._is_closing = self._is_faulty = False
-        self._said: set[str] = set()
-        self._reported_lost = 0
 
     @property
     def unwritten_at_close(self) -> int:
@@ -95,7 +91,7 @@ class Channel:
             if has_room:
                 self._backlog.append(item, rank, size, step, wall_time)
             else:
-                self.lost += 1
+                self.ledger.lost += 1
             return True
 
     def flush(self, deadline: float = math.inf, grace_seconds: float = 0.02) -> None:
@@ -113,7 +109,7 @@ class Channel:
         self._users.discard(user)
         if not self._users and not self._is_faulty:
             self._join(time.monotonic() + 1.0)
-        self._tell_losses(0)
+        self.ledger.tell_losses()
 
     def begin_closing(self, user: object | None) -> None:
         """Let go of one user, or of all. Without users, the next failure is the last."""
@@ -127,36 +123,11 @@ class Channel:
         if not self._users and not self.unwritten_at_close:
             self._join(min(deadline, time.monotonic() + 1.0))
         with self._lock:
-            self._tell_losses(self.unwritten_at_close)
-
-    def _tell_losses(self, held_up: int) -> None:
-        count = self.lost + held_up - self._reported_lost
-        if count > 0:
-            self._reported_lost += count
-            records = "1 record was" if count == 1 else f"{count} records were"
-            hope = f" If the disk answers before exit, {held_up} still arrive." if held_up else ""
-            self.news.append(
-                f"{records} dropped, and not written to {self.destination.folder.location}.{hope}"
-            )
+            self.ledger.tell_losses(self.unwritten_at_close)
 
     def reject(self, item: object, error: Exception) -> None:
-        """Give up a bad record."""
-        name = type(item).__name__.lower()
-        name += f" {item.tag!r}" if hasattr(item, "tag") else ""
         with self._lock:
-            self.lost += 1
-            self._reported_lost += self.say_once(
-                f"{type(item)} {type(error)}",
-                f"The {name} was dropped: {type(error).__name__}: {error}. "
-                "Any more like it are counted at the end.",
-            )
-
-    def say_once(self, topic: str, message: str) -> bool:
-        if topic in self._said:
-            return False
-        self._said.add(topic)
-        self.news.append(message)
-        return True
+            self.ledger.reject(item, error)
 
     def disown(self) -> None:
         """In a forked child, leave the parent's records, file and messages to the parent."""
@@ -165,8 +136,7 @@ class Channel:
         self._backlog, self._thread = Backlog(), None
         self.is_stopped, self._is_closing, self._is_faulty = True, False, False
         self._users.clear()
-        self._reported_lost = self.lost
-        self.news.clear()
+        self.ledger = Ledger(self.destination.folder.location)
         self.destination.folder.disown()
 
     def _make_room(self, rank: Rank, size: int) -> bool:
@@ -192,7 +162,7 @@ class Channel:
         if excess <= 0:
             return True
         shed = self._backlog.shed(excess, below=rank)
-        self.lost += shed
+        self.ledger.lost += shed
         return shed > 0
 
     def _wait(
@@ -216,12 +186,7 @@ class Channel:
 
     def _fault(self, cause: str) -> None:
         self._is_faulty = True
-        self.say_once(
-            "fault",
-            f"Cannot write to {self.destination.folder.location}: {cause}. Training goes on, and "
-            f"writing resumes by itself. Up to {self._capacity / 2**20:.3g} MiB of records wait in "
-            "memory; beyond that, images and histograms are dropped first and findings last.",
-        )
+        self.ledger.tell_fault(cause, self._capacity)
 
     def ring(self) -> None:
         """Have the thread look now, rather than at its next tick."""
@@ -262,7 +227,7 @@ class Channel:
                 self._fault(cause)
             is_idle = not (self._backlog or self._held_bytes)
             if not self._users and (is_idle or (has_failed and is_last_try)):
-                self.lost += len(self._backlog) + self.destination.unwritten
+                self.ledger.lost += len(self._backlog) + self.destination.unwritten
                 self._backlog, self._is_closing, self.is_stopped = Backlog(), False, True
             self._changed.notify_all()
         if self.is_stopped:

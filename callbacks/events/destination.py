@@ -8,6 +8,7 @@ from . import findings_file
 from .encode import Encoder, layout_event, purge_event, steps_in
 from .folder import Folder
 from .items import Continuation, Item, Report, SideFile
+from .ledger import Ledger
 from .names import is_ours
 
 _HEAD_BYTES = 2**20
@@ -18,13 +19,12 @@ class Destination:
     """Items are staged one by one, then committed together. Only the thread calls those two.
 
     Attributes:
-        news: Messages for the user, which a caller's thread takes and turns into warnings.
-        holds_earlier_run: Whether the folder had steps of ours before this was opened.
+        holds_earlier_run: Whether the folder has steps of a run that has ended.
     """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.news: deque[str] = deque()
+        self.ledger = Ledger(folder.location)
         self.holds_earlier_run = False
         self._encoder = Encoder()
         self._frames: list[bytes] = []
@@ -81,8 +81,7 @@ class Destination:
             except (IsADirectoryError, PermissionError) as error:
                 # Waiting will not mend this, and must not hold up the events.
                 message = f"Cannot write {file.name} in {self.folder.location}: {error.strerror}."
-                if message not in self.news:
-                    self.news.append(message)
+                self.ledger.say_once(file.name, message)
             self._side_files.popleft()
 
     def close(self) -> None:
@@ -105,7 +104,7 @@ class Destination:
 
     def _commit_events(self) -> None:
         if self.folder.restore():
-            self.news.append(
+            self.ledger.news.append(
                 f"The log folder {self.folder.location}, or the event file in it, was deleted. "
                 "It is made again with a new file; what had been written there is gone."
             )

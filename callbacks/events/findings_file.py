@@ -15,7 +15,7 @@ VERSION = 1
 
 
 def line(record: Finding | Withdrawal, step: int, wall_time: float) -> bytes:
-    fields = {
+    fields: dict[str, Any] = {
         "version": VERSION,
         "status": "reported" if isinstance(record, Finding) else "withdrawn",
         "kind": record.kind,

@@ -3,7 +3,6 @@
 import atexit
 import importlib
 import os
-import sys
 import threading
 import time
 import weakref
@@ -11,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..alerts import warn
-from ..escape import printable
 from .channel import Channel
 from .destination import Destination
 from .folder import open_folder
@@ -111,30 +108,13 @@ class Registry:
         with self._exit_time() as deadline:
             for channel in channels:
                 channel.finish_closing(deadline)
-                announce(channel, may_raise=False)
-
-
-def announce(channel: Channel, *, may_raise: bool = True) -> None:
-    """Warn on the caller's thread. If warnings are errors, raise one and print the rest."""
-    raised: Warning | None = None
-    while channel.news:
-        try:
-            warn(channel.news.popleft())
-        except IndexError:  # Another thread has taken it.
-            break
-        except Warning as warning:
-            if may_raise and raised is None:
-                raised = warning
-            else:
-                print(printable(f"trainvitals: {warning}"), file=sys.stderr)
-    if raised is not None:
-        raise raised
+                channel.ledger.announce(may_raise=False)
 
 
 def release(channel: Channel, user: object) -> None:
     """Stand in for ``close`` when a writer is dropped."""
     channel.release(user)
-    announce(channel, may_raise=False)
+    channel.ledger.announce(may_raise=False)
 
 
 REGISTRY = Registry()

@@ -1,6 +1,5 @@
 """Numbers and any framework's tensors as host values, by duck typing."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..stats.reference import summarize
 from ..stats.summary import Summary
 
 _PLAIN_NUMBERS = (float, int, np.floating)
+_WHOLE_NUMBERS = (int, np.integer)
 _HISTOGRAM = Need("weights", histogram=True)
 
 
@@ -48,12 +48,12 @@ def to_number(value: Any) -> float:
 def to_step(step: Any) -> int:
     if step is None:
         return 0
-    try:
-        number = operator.index(step)
-    except TypeError:
+    if isinstance(step, _WHOLE_NUMBERS):
+        number = int(step)
+    else:
         value = to_number(step)
         if not value.is_integer():
-            raise ValueError(f"a step must be a whole number, not {value}") from None
+            raise ValueError(f"a step must be a whole number, not {value}")
         number = int(value)
     if not -(2**63) <= number < 2**63:
         raise ValueError(f"a step must fit in 64 bits, not {number}")

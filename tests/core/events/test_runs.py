@@ -36,6 +36,13 @@ def test_a_fresh_run_into_a_used_folder_erases_nothing_and_says_so_once():
     assert Run("run").steps("loss") == [1, 2, 1]
 
 
+def test_a_second_fresh_run_is_noticed_while_the_users_own_writer_stays_open():
+    with AsyncWriter("run"):
+        fit([1, 2])
+        with pytest.warns(VitalsWarning, match="curves will overlap"):
+            fit([1])
+
+
 def test_no_overlap_is_claimed_where_there_is_none():
     Path("run").mkdir()
     Path("run/events.out.tfevents.1700000000.another-logger").touch()

@@ -123,6 +123,27 @@ def test_a_kill_keeps_what_was_logged_a_second_before(number):
     assert Run("run").steps("s") == list(range(1000))
 
 
+def test_ctrl_c_at_any_point_of_a_call_loses_nothing_that_was_logged():
+    done = run("""
+        writer, logged, step = AsyncWriter("run", max_queue_bytes=20_000), [], 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 + number * 1e-6)
+                while True:
+                    step += 1
+                    writer.add_scalar("s", 0, step)
+                    logged.append(step)
+            except KeyboardInterrupt:
+                pass
+        print(*logged)
+    """)
+    steps = Run("run").steps("s")
+    assert steps == sorted(set(steps))
+    assert set(map(int, done.stdout.split())) <= set(steps)
+    assert not done.stderr
+
+
 def test_a_flush_from_the_users_signal_handler_does_not_deadlock():
     run("""
         def flush(*_):

@@ -240,6 +240,25 @@ def test_a_slow_disk_makes_the_caller_wait_within_the_memory_limit():
     assert Run("run").steps("i") == list(range(150))
 
 
+def test_a_users_summary_writer_that_hangs_does_not_hang_training():
+    seen = run("""
+        class Hanging:
+            released, steps = threading.Event(), []
+            def add_scalar(self, tag, value, global_step, walltime):
+                self.steps.append(global_step)
+            def flush(self):
+                self.released.wait()
+
+        writer = AsyncWriter.for_run("run", last_step=0, resumed=False, summary_writer=Hanging())
+        wait = max(log(range(5)), timed(writer.flush), log(range(5, 10)))
+        Hanging.released.set()
+        writer.close()
+        report(wait=wait, steps=Hanging.steps)
+    """)
+    assert ["does not answer" in message for message in seen["said"]] == [True]
+    assert (seen["wait"] < 2, seen["steps"]) == (True, list(range(10)))
+
+
 def test_a_deleted_folder_is_made_again():
     seen = run("""
         writer = AsyncWriter("runs/a")

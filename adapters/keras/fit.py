@@ -26,18 +26,23 @@ class Fit:
         self.monitor, self.model = monitor, model
         self.length = length
         self.done = 0
-        self._is_blind = False
+        self._is_blind = self._is_in_step = False
 
     def begin(self, count: int = 1) -> None:
         """Begin a step that is the last of ``count`` batches."""
         self.done += count
+        self._is_in_step = True
         self.monitor.begin_step(self.monitor.step + count, ends_epoch=self.done == self.length)
 
     def withdraw(self) -> None:
-        self.done -= 1
-        self.monitor.withdraw_step()
+        """Take back a step that began and will not end."""
+        if self._is_in_step:
+            self._is_in_step = False
+            self.done -= 1
+            self.monitor.withdraw_step()
 
     def end(self) -> None:
+        self._is_in_step = False
         self.monitor.end_step()
         self._stop_if_asked()
 

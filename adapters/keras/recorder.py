@@ -252,7 +252,8 @@ def _accumulated(gradient: Any, variable: Any, workers: Sequence[Any], scale: An
 
 
 def _learning_rates(optimizer: Any) -> dict[str, Any]:
-    workers = anatomy.innermost(optimizer)
+    # A MultiOptimizer has no rate, and no workers until its first update.
+    workers = [each for each in anatomy.innermost(optimizer) if not hasattr(each, "optimizers")]
     rates: dict[str, Any] = {}
     for worker in workers:
         name = tags.distinct(worker.name, rates) if len(workers) > 1 else ""

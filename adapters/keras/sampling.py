@@ -9,12 +9,12 @@ from trainvitals.callbacks.monitor import Monitor
 from trainvitals.callbacks.needs import Kind
 from trainvitals.callbacks.stats.summary import Traits
 
-from . import anatomy
 from .anatomy import Network
 from .backends.base import Backend, State
 from .fit import Fit
 from .forward import Listener, Tensors, TraitsByName, tensors_in, unpack
-from .recorder import Recorder, Seen, Update, accumulates, optimizer_of
+from .gradients import Gradients
+from .recorder import Seen, Update, optimizer_of
 from .traits import channel_axis
 
 #: A batch, and the model's prediction for it.
@@ -41,6 +41,7 @@ class SampledFit(Fit):
     ) -> None:
         super().__init__(monitor, model, length)
         self.backend, self.by_epoch = backend, by_epoch
+        self.gradients = Gradients(monitor, model, backend, networks)
         self._networks = networks
         self._sources = [(k, name) for k in _FROM_INSIDE if monitor.needs(k) for name in networks]
         self._sources += [("train_batch", "")] * monitor.needs("train_batch")
@@ -48,8 +49,6 @@ class SampledFit(Fit):
         self.records = bool(self._sources) or any(map(monitor.needs, numbers))
         self._first_step = monitor.step
         self._has_seen_update = False
-        self._scale: Any = None
-        self._trained: dict[str, set[str]] = {}
 
     def wants_sample(self) -> bool:
         """Whether this step must be run on its own, with its batch in hand."""
@@ -105,42 +104,6 @@ class SampledFit(Fit):
         for name in self._networks:
             self.monitor.retract("gradients", name)
 
-    def offer_gradients(self, recorder: Recorder, optimizer: str, update: Update) -> None:
-        self._scale = scale = update.get("scale")
-        if scale is not None and accumulates(recorder.optimizers[optimizer]):
-            scale = 1.0
-        given = {id(recorder.variables[n]): value for n, value in update["gradients"].items()}
-        for name, network in self._networks.items():
-            if self.monitor.wants("gradients", name):
-                keys = {path: self._key(v, given) for path, v in network.variables.items()}
-                gradients = {path: given[key] for path, key in keys.items() if key in given}
-                if gradients:
-                    self.monitor.offer("gradients", gradients.copy, model=name, scale=scale)
-                    self._trained.setdefault(name, set()).update(gradients)
-
-    def offer_left_out(self) -> None:
-        """Mark the trainable variables that no optimizer was given in this step.
-
-        A whole inner model that is left out, such as a teacher, is taken to be so on purpose.
-        """
-        trained, self._trained = self._trained, {}
-        for name, paths in trained.items():
-            variables = self._networks[name].variables
-            missing = {
-                path: v for path, v in variables.items() if v.trainable and path not in paths
-            }
-            if missing:
-                given = {id(variables[path]) for path in paths}
-                inner = anatomy.inner_models(self.model).values()
-                groups = [{id(variable) for variable in each.weights} for each in inner]
-                idle = set().union(*(group for group in groups if not group & given))
-                left_out = {
-                    path: self.backend.unused_gradient(variable)
-                    for path, variable in missing.items()
-                    if id(variable) not in idle and not variable.overwrite_with_gradient
-                }
-                self.monitor.offer("gradients", left_out.copy, model=name, scale=self._scale)
-
     def offer_batch(self, kind: Kind, batch: Any, prediction: Any) -> None:
         inputs, target = unpack(batch)
         parts = {"input": inputs, "prediction": prediction, "target": target}
@@ -190,7 +153,6 @@ class SampledFit(Fit):
             "of the model, or did so only inside a compiled branch or loop."
         )
         self.monitor.unavailable("gradients", message)
-        self.monitor.unavailable("old_weights", message)
 
     def _learning_rates(self) -> dict[str, Any]:
         optimizer = getattr(self.model, "optimizer", None)
@@ -207,11 +169,6 @@ class SampledFit(Fit):
         read = self.backend.reader(self.model, state)
         variables = network.variables.items()
         return {path: read(v) for path, v in variables if v.trainable or not trainable_only}
-
-    def _key(self, variable: Any, given: Mapping[int, Any]) -> int:
-        """On TensorFlow an optimizer may be given the backend's variable, not Keras's."""
-        is_direct = id(variable) in given or self.backend.is_stateless
-        return id(variable if is_direct else variable.value)
 
 
 def _rates(updates: Mapping[str, Update]) -> dict[str, Any]:

@@ -60,13 +60,13 @@ class Tap:
             most = self._model.steps_per_execution
             logs = self._step(arguments[-1]) if most == 1 else self._steps(arguments[-1], most)
             return (logs, self._state) if is_stateless else logs
-        except self._backend.exhausted:
-            raise
         except BaseException as error:
-            # Keras calls no hook after an error.
-            self._backend.hand_back(self._model, self._state)
             for fit in self._fits:
-                fit.close(error)
+                fit.withdraw()
+            if not isinstance(error, self._backend.exhausted):
+                self._backend.hand_back(self._model, self._state)
+                for fit in self._fits:  # Keras calls no hook after an error.
+                    fit.close(error)
             raise
         finally:
             self._state = None
@@ -80,15 +80,9 @@ class Tap:
         for fit in self._fits:
             fit.begin()
             is_sampled = is_sampled or fit.wants_sample()
-        try:
-            if is_sampled and self._is_open_to_view():
-                return self._sample(self._backend.take(feed, 1)[0])
-            logs, seen = self._run(feed)
-        except self._backend.exhausted:
-            for fit in self._fits:
-                fit.withdraw()
-            raise
-        return self._end(logs, seen)
+        if is_sampled and self._is_open_to_view():
+            return self._sample(self._backend.take(feed, 1)[0])
+        return self._end(*self._run(feed))
 
     def _steps(self, feed: Feed, most: int) -> Any:
         """An execution in which a sample falls is run batch by batch."""
@@ -161,14 +155,15 @@ class Tap:
             self._rehearse(forward, whole)
 
         updating = self._updating(recorder)
-        if updating:
+        waiting = recorder.optimizers.keys() - updating
+        if updating or not recorder.optimizers:
             for fit in fits:
                 fit.offer_old_weights(self._state)
 
         def offer(optimizer: str, update: Update) -> None:
             if optimizer in updating:
                 for fit in fits:
-                    fit.offer_gradients(recorder, optimizer, update)
+                    fit.gradients.offer(recorder, optimizer, update)
 
         # An eager step may overwrite its gradients before it ends.
         recorder.on_update = offer if recorder.is_eager else None
@@ -181,10 +176,13 @@ class Tap:
             if "gradients" in update:
                 offer(optimizer_of(key), update)
                 del update["gradients"]
+        # Every run of a traced step does the same, but for accumulation.
+        is_fixed = self._backend.traces and not (recorder.is_eager or self._model.run_eagerly)
         for fit in fits:
-            if seen and not seen["updates"] and not recorder.is_eager:
+            if is_fixed and seen and not seen["updates"]:
                 fit.miss_gradients()
-            fit.offer_left_out()
+            if not waiting or fit.gradients.has_any:
+                fit.gradients.end_step(is_typical=is_fixed and not waiting)
         return self._end(logs, seen, (whole, forward.prediction))
 
     def _rehearse(self, forward: ForwardPass, batch: Any) -> None:

@@ -72,7 +72,7 @@ class RootOfZero(layers.Layer):
         self.gain = self.add_weight((), "ones", name="gain")
 
     def call(self, x):
-        return x * 0.01 + ops.sqrt(self.gain * ops.cast(x < 1e3, "float32"))
+        return x * 0.01 + ops.sqrt(self.gain * ops.relu(1 - x / 1e3))
 
 
 @pytest.mark.parametrize("trace", [False, True])
@@ -172,8 +172,11 @@ def test_a_healthy_run_gives_no_finding(build):
     assert findings(build(), epochs=3, gradients_every=20, activations_every=80) == []
 
 
-def test_a_healthy_gan_and_an_inner_model_left_out_on_purpose_give_no_finding():
+def test_a_healthy_gan_gives_no_finding():
     assert findings(Gan(lambda: Adam(0.002, 0.5)), data=(X,), epochs=2, gradients_every=20) == []
+
+
+def test_an_inner_model_that_is_left_out_on_purpose_gives_no_finding():
     fixed_encoder = Vae(trains=lambda variable: variable.path.startswith("dec"))
     assert findings(fixed_encoder, data=({"rows": X},)) == []
 

@@ -194,7 +194,9 @@ def test_a_finding_that_raises_leaves_the_logs_written_and_the_model_whole():
 @only_on("jax", "torch")
 def test_keras_still_delivers_logs_without_waiting_for_the_device():
     threads = set()
-    watcher = LambdaCallback(on_train_batch_end=lambda *_: threads.add(threading.current_thread()))
+    watcher = LambdaCallback(
+        on_train_batch_end=lambda *_, **__: threads.add(threading.current_thread())
+    )
     watcher.async_safe = True
     fit(network(), vitals(), watcher)
     assert threads

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.events import Run
-from support.keras_models import Gan, Vae
+from support.keras_models import Gan, Vae, mlp
 from support.keras_runs import (
     RATE,
     X,
@@ -18,6 +18,7 @@ from support.keras_runs import (
     plain_run,
     vitals,
 )
+from trainvitals.adapters.keras.tap import Tap
 from trainvitals.callbacks import VitalsWarning
 
 ROWS = ({"rows": X},)
@@ -35,6 +36,16 @@ def test_a_gan_gives_each_network_its_own_gradients_and_rate():
     for tag in ["activations/generator/g/out", "activations/critic/c/out", "metrics/train_g_loss"]:
         assert run.steps(tag) == [1, 3, 6]
     assert run.tags("optimizer/lr") == {"optimizer/lr/g_optimizer", "optimizer/lr/c_optimizer"}
+
+
+def test_a_network_that_is_never_trained_does_not_keep_every_step_sampled(monkeypatch):
+    model, sampled, sample = Gan(), [], Tap._sample
+    model.judge = mlp("fixed", 5, 2, 1)
+    model.judge.trainable = False
+    monkeypatch.setattr(Tap, "_sample", lambda *args: sampled.append(1) or sample(*args))
+    fit(model, vitals(every=100), data=(X,))
+    assert Run("run").steps("weights/judge/fixed/out/bias") == [1]
+    assert len(sampled) == 1
 
 
 @only_on("torch")

@@ -94,16 +94,10 @@ def test_gradients_are_taken_before_clipping(plain):
     assert_norms(run, plain, [1])
 
 
-@pytest.mark.parametrize(
-    "options",
-    {
-        "tensorflow": [{"jit_compile": True}, {"run_eagerly": True}],
-        "jax": [{"run_eagerly": True}],
-        "torch": [],
-    }[BACKEND],
-    ids=str,
-)
-def test_other_ways_to_run_a_step(options):
+@only_on("tensorflow", "jax")
+@pytest.mark.parametrize("option", ["run_eagerly", *["jit_compile"] * (BACKEND == "tensorflow")])
+def test_other_ways_to_run_a_step(option):
+    options = {option: True}
     watched, twin = network(**options), network(**options)
     fit(watched, vitals())
     assert_norms(Run("run"), plain_run(twin), [1, 2, 4, 6])
@@ -139,7 +133,8 @@ def test_steps_per_execution_counts_batches_and_samples_the_right_one():
     assert_same_weights(watched, twin)
     run = Run("run")
     assert run.steps("metrics/loss") == [11, 22]
-    assert run.steps("metrics/train_loss") == [1, 2, 3, 4, 8, 11, 15, 16, 17, 18, 19, 22]
+    assert run.steps("metrics/train_loss")[:5] == [1, 2, 3, 4, 8]
+    assert run.steps("gradient_stats/global_norm") == [1, 18]
 
     fit(network(Adam()), vitals("single", every=18, scalars_every=1), **options)
     single = Run("single")

@@ -176,13 +176,24 @@ class Channel:
             self.ring()
             due = self._watchdog.due
             if time.monotonic() <= due:
-                self._changed.wait(_GLANCE_SECONDS)
+                self._pause(_GLANCE_SECONDS)
                 continue
             # The thread may only have lacked the interpreter's lock, so it gets a moment more.
-            self._changed.wait(grace_seconds)
+            self._pause(grace_seconds)
             if self._watchdog.due == due:
                 self._fault("it does not answer")
                 return
+
+    def _pause(self, seconds: float) -> None:
+        try:
+            self._changed.wait(seconds)
+        except BaseException:
+            # Ctrl-C can leave ``wait`` without the lock, and would then become a RuntimeError.
+            try:
+                self._changed.notify(0)
+            except RuntimeError:
+                self._lock.acquire()
+            raise
 
     def _fault(self, cause: str) -> None:
         self._is_faulty = True

@@ -127,9 +127,9 @@ def test_ctrl_c_at_any_point_of_a_call_loses_nothing_that_was_logged():
     done = run("""
         writer, logged, step = AsyncWriter("run", max_queue_bytes=20_000), [], 0
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for number in range(300):
+        for number in range(3000):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 1e-5 + number * 1e-6)
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 + number * 1e-7)
                 while True:
                     step += 1
                     writer.add_scalar("s", 0, step)

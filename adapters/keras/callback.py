@@ -73,7 +73,7 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
             return
         if tap is not None:
             tap.disarm()
-        count, logs = hooks.take(int(getattr(fit.model, "steps_per_execution", None) or 1))
+        count, logs = hooks.take(fit.batches_per_execution)
         if count:
             fit.pass_unseen(count, logs)
 

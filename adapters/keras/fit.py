@@ -28,6 +28,10 @@ class Fit:
         self.done = 0
         self._is_blind = self._is_in_step = False
 
+    @property
+    def batches_per_execution(self) -> int:
+        return int(self.model.steps_per_execution)
+
     def begin(self, count: int = 1) -> None:
         """Begin a step that is the last of ``count`` batches."""
         self.done += count
@@ -76,7 +80,7 @@ class Fit:
     def offer_losses(self, losses: Mapping[str, Any]) -> None:
         main = "loss" if "loss" in losses else "total_loss"
         self.monitor.track("train_loss", losses.get(main))
-        if self.monitor.wants("metrics"):
+        if not self.monitor.is_idle:
             # The prefix keeps a batch's figure apart from the epoch's mean of the same name.
             named = {f"train_{'loss' if n == main else n}": loss for n, loss in losses.items()}
             self.monitor.offer("metrics", lambda: named)

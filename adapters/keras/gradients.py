@@ -9,7 +9,8 @@ from trainvitals.callbacks.monitor import Monitor
 from . import anatomy
 from .anatomy import Network
 from .backends.base import Backend
-from .recorder import Recorder, Update, accumulates
+from .hooks import Update, accumulates
+from .recorder import Recorder
 
 # How many steps a sample waits for a network's turn, where Python decides whose turn it is.
 _PATIENCE = 20
@@ -31,7 +32,7 @@ class Gradients:
         self._scale = scale = update.get("scale")
         if scale is not None and accumulates(recorder.optimizers[optimizer]):
             scale = 1.0
-        given = {id(recorder.variables[n]): value for n, value in update["gradients"].items()}
+        given = {id(recorder.hooks.variables[n]): value for n, value in update["gradients"].items()}
         for name, network in self._networks.items():
             keys = {path: self._key(v, given) for path, v in network.variables.items()}
             if gradients := {path: given[key] for path, key in keys.items() if key in given}:

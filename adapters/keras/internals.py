@@ -3,13 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-_JAX_STATE = (
-    "trainable_variables",
-    "non_trainable_variables",
-    "optimizer_variables",
-    "metrics_variables",
-)
-
 
 class Keras2Hooks:
     """What ``tf_keras`` asks of a callback that does not descend from its own class."""
@@ -57,7 +50,12 @@ def accumulated_gradient(optimizer: Any, variable: Any) -> Any:
 
 def hand_back_jax_state(model: Any, state: Sequence[Any]) -> None:
     """Do what ``fit`` does once a step returns. Until then the model holds donated buffers."""
-    vars(model)["_jax_state"] = dict(zip(_JAX_STATE, state, strict=True))
+    vars(model)["_jax_state"] = {
+        "trainable_variables": state[0],
+        "non_trainable_variables": state[1],
+        "optimizer_variables": state[2],
+        "metrics_variables": state[3],
+    }
 
 
 def jax_remainder_type() -> type | None:

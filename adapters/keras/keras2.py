@@ -1,5 +1,6 @@
 """A fit of ``tf_keras`` (Keras 2), which gets what can be read between steps."""
 
+import sys
 from typing import Any
 
 from trainvitals.callbacks import tags
@@ -9,6 +10,10 @@ from .fit import Fit
 
 class Keras2Fit(Fit):
     UNSEEN = "this is a tf_keras (Keras 2) model, and they need Keras 3"
+
+    @property
+    def batches_per_execution(self) -> int:
+        return sys.maxsize  # Its hooks come in order, and the true figure is on the device.
 
     def offer_weights(self) -> None:
         self.monitor.offer("weights", self._weights)

@@ -14,7 +14,7 @@ from .backends.base import Backend, State
 from .fit import Fit
 from .forward import Listener, Tensors, TraitsByName, tensors_in, unpack
 from .gradients import Gradients
-from .recorder import Seen, Update, optimizer_of
+from .hooks import Seen, Update, optimizer_of
 from .traits import channel_axis
 
 #: A batch, and the model's prediction for it.
@@ -114,22 +114,24 @@ class SampledFit(Fit):
     def end_recorded(self, logs: Any, state: State, seen: Seen | None, shown: Shown | None) -> None:
         """Offer what every step gives, and end it."""
         monitor = self.monitor
-        if not monitor.is_idle:
+        is_idle = monitor.is_idle
+        if not is_idle:
             self._offer_variables("weights", state)
             if shown is not None:
                 self.offer_batch("train_batch", *shown)
         if self.records:
-            losses, updates = (seen["losses"], seen["updates"]) if seen else ({}, {})
+            seen = seen or {"losses": {}, "updates": {}}
+            losses, updates = seen["losses"], seen["updates"]
             if not losses and isinstance(logs, dict):
                 losses = {name: value for name, value in logs.items() if "loss" in name}
             self.offer_losses(losses)
-            monitor.track("first_weights", seen.get("sentinel") if seen else None)
+            monitor.track("first_weights", seen.get("sentinel"))
             for update in updates.values():
                 self._has_seen_update = True
                 if "scale" in update:
                     monitor.track("loss_scale", update["scale"])
                     break
-            if monitor.wants("learning_rates"):
+            if not is_idle:
                 monitor.offer("learning_rates", partial(_rates, updates))
         self.end()
 
@@ -172,7 +174,9 @@ class SampledFit(Fit):
 
 
 def _rates(updates: Mapping[str, Update]) -> dict[str, Any]:
-    rates = {optimizer_of(key): update["rates"] for key, update in reversed(updates.items())}
+    rates = {
+        optimizer_of(key): update.get("rates", {}) for key, update in reversed(updates.items())
+    }
     return {
         tags.join("" if optimizer == "optimizer" else optimizer, name): rate
         for optimizer, named in rates.items()

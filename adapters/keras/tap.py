@@ -5,13 +5,12 @@ step here rather than in ``on_train_batch_end`` has three gains: Keras need not 
 to make floats of the logs, an error in the step is seen, and other callbacks find no hook.
 """
 
-from contextlib import nullcontext
 from typing import Any
 
-from . import anatomy, internals
 from .backends.base import Feed, State
-from .forward import ForwardPass
-from .recorder import Recorder, Update, optimizer_of
+from .hooks import Seen
+from .recorder import Recorder
+from .sampled_step import SampledStep
 from .sampling import SampledFit, Shown
 
 
@@ -80,59 +79,57 @@ class Tap:
         for fit in self._fits:
             fit.begin()
             is_sampled = is_sampled or fit.wants_sample()
-        if is_sampled and self._is_open_to_view():
+        if is_sampled and not self._recorder().obstacle:
             return self._sample(self._backend.take(feed, 1)[0])
-        return self._end(*self._run(feed))
+        logs, seen = self._run(feed)
+        return self._end(logs, seen)
 
     def _steps(self, feed: Feed, most: int) -> Any:
         """An execution in which a sample falls is run batch by batch."""
-        if any(fit.foresees_sample(most) for fit in self._fits) and self._is_open_to_view():
+        recorder, fit = self._recorder(), self._fits[0]
+        is_split = recorder.is_always_full or any(f.foresees_sample(most) for f in self._fits)
+        if is_split and not recorder.obstacle:
             for batch in self._backend.take(feed, most):
                 for fit in self._fits:
                     fit.begin()
                 logs = self._sample(batch)
             return logs
         count, feed = self._backend.measure(feed, most)
-        fit = self._fits[0]
         if count is None and fit.length is not None and fit.done + most <= fit.length:
             count = most
-        before = self._batches_applied() if count is None else 0
+        before = recorder.batches_applied() if count is None else 0
         logs, seen = self._run(feed)
         if count is None:
-            count = min(self._batches_applied() - before, most) or most
+            count = min(recorder.batches_applied() - before, most) or most
         for fit in self._fits:
             fit.begin(count)
         return self._end(logs, seen)
 
-    def _batches_applied(self) -> int:
-        """The one record of how many batches TensorFlow's compiled loop has found."""
-        return max(map(anatomy.batches_applied, self._recorder().optimizers.values()), default=0)
+    def _sample(self, batch: Any) -> Any:
+        step = SampledStep(self._fits, self._recorder(), self._state, batch)
+        with step.watching():
+            logs, seen = self._run(self._backend.feed(batch), full=True)
+        return self._end(logs, seen, step.finish(seen))
 
     def _recorder(self) -> Recorder:
         return Recorder.of(self._model, self._backend, self._function)
 
-    def _is_open_to_view(self) -> bool:
-        return self._recorder().obstacle is None
-
-    def _run(self, feed: Feed, *, full: bool = False) -> tuple[Any, Any]:
+    def _run(self, feed: Feed, *, full: bool = False) -> tuple[Any, Seen | None]:
         records = rates = False
         for fit in self._fits:
             records = records or fit.records
-            rates = rates or fit.monitor.wants("learning_rates")
+            rates = rates or not fit.monitor.is_idle
         if not records:
-            if not self._backend.is_stateless:
-                return self._function(feed), None
-            logs, self._state = self._function(self._state, feed)
+            logs, self._state = self._backend.call(self._function, self._state, feed)
             return logs, None
         recorder = self._recorder()
-        rates = rates or self._model.steps_per_execution > 1
-        logs, self._state, seen = recorder.run(self._state, feed, full=full, rates=rates)
-        if seen is None or recorder.error is not None:
+        logs, self._state, seen = recorder.run(self._state, feed, full, rates)
+        if seen is None or recorder.hooks.error is not None:
             self._report(recorder)
         return logs, seen
 
     def _report(self, recorder: Recorder) -> None:
-        error, recorder.error = recorder.error, None
+        error, recorder.hooks.error = recorder.hooks.error, None
         if error is None:
             reason = recorder.obstacle or "Keras did not run its train_step as usual"
         else:
@@ -143,69 +140,7 @@ class Tap:
                     raise error
             fit.go_blind(f"the model cannot be looked into, as {reason}")
 
-    def _sample(self, batch: Any) -> Any:
-        fits, recorder = self._fits, self._recorder()
-        whole = self._backend.whole(self._model, batch)
-        for fit in fits:
-            fit.offer_inputs(whole)
-        listeners = [listener for fit in fits for listener in fit.listeners()]
-        forward = ForwardPass(self._model, self._backend, listeners)
-        watches = bool(listeners) or any(fit.monitor.wants("train_batch") for fit in fits)
-        if watches and not recorder.is_eager:
-            self._rehearse(forward, whole)
-
-        updating = self._updating(recorder)
-        waiting = recorder.optimizers.keys() - updating
-        if updating or not recorder.optimizers:
-            for fit in fits:
-                fit.offer_old_weights(self._state)
-
-        def offer(optimizer: str, update: Update) -> None:
-            if optimizer in updating:
-                for fit in fits:
-                    fit.gradients.offer(recorder, optimizer, update)
-
-        # An eager step may overwrite its gradients before it ends.
-        recorder.on_update = offer if recorder.is_eager else None
-        try:
-            with forward.hooks() if watches and recorder.is_eager else nullcontext():
-                logs, seen = self._run(self._backend.feed(batch), full=True)
-        finally:
-            recorder.on_update = None
-        for key, update in sorted(seen["updates"].items()) if seen else ():
-            if "gradients" in update:
-                offer(optimizer_of(key), update)
-                del update["gradients"]
-        # Every run of a traced step does the same, but for accumulation.
-        is_fixed = self._backend.traces and not (recorder.is_eager or self._model.run_eagerly)
-        for fit in fits:
-            if is_fixed and seen and not seen["updates"]:
-                fit.miss_gradients()
-            if not waiting or fit.gradients.has_any:
-                fit.gradients.end_step(is_typical=is_fixed and not waiting)
-        return self._end(logs, seen, (whole, forward.prediction))
-
-    def _rehearse(self, forward: ForwardPass, batch: Any) -> None:
-        try:
-            forward.rehearse(self._state, batch)
-        except Exception as error:
-            for fit in self._fits:
-                fit.fail_to_rehearse(error)
-
-    def _updating(self, recorder: Recorder) -> set[str]:
-        """The optimizers for which this batch completes an update."""
-
-        def completes(worker: Any) -> bool:
-            batches = worker.gradient_accumulation_steps
-            if not batches:
-                return True
-            read = self._backend.reader(self._model, self._state)
-            return bool((int(read(internals.batch_counter(worker))) + 1) % batches == 0)
-
-        optimizers = recorder.optimizers.items()
-        return {name for name, each in optimizers if all(map(completes, anatomy.innermost(each)))}
-
-    def _end(self, logs: Any, seen: Any, shown: Shown | None = None) -> Any:
+    def _end(self, logs: Any, seen: Seen | None, shown: Shown | None = None) -> Any:
         self._backend.hand_back(self._model, self._state)
         for fit in self._fits:
             fit.end_recorded(logs, self._state, seen, shown)

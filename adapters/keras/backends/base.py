@@ -23,11 +23,13 @@ class Backend(ABC):
         exhausted: The errors with which a step says that the epoch has no more batches.
         traces: Whether a step is traced once, so that a hook added later would never run.
         is_stateless: Whether a step takes and returns a `State`.
+        graphs_hold_state: Whether `has_random_state` can be true.
     """
 
     exhausted: tuple[type[BaseException], ...] = (StopIteration,)
     traces = True
     is_stateless = False
+    graphs_hold_state = False
 
     @abstractmethod
     def kernels(self) -> Kernels: ...
@@ -43,6 +45,10 @@ class Backend(ABC):
     @abstractmethod
     def measure(self, feed: Feed, most: int) -> tuple[int | None, Feed]:
         """The number of batches in the next execution if it is known, and a feed that has them."""
+
+    def call(self, function: Any, state: State, feed: Feed) -> tuple[Any, State]:
+        """Run a step's function, and give its logs and the new state."""
+        return function(feed), None
 
     def peek(self, feed: Feed, most: int) -> tuple[Any, Feed]:
         """The first batch of the next execution, and a feed that still has it."""
@@ -76,9 +82,9 @@ class Backend(ABC):
         """A gradient as a step should return it, or None if it stands for no gradient."""
         return gradient
 
-    def total(self, model: Any, variable: Any, state: State) -> Any:
-        """The sum of a trainable variable's values."""
-        return keras.ops.sum(self.reader(model, state)(variable))
+    def summer(self, model: Any, variable: Any) -> Callable[[State], Any]:
+        """A function that gives the sum of a variable's values."""
+        return lambda state: keras.ops.sum(self.reader(model, state)(variable))
 
     def unused_gradient(self, variable: Any) -> Any:
         """The gradient of a variable that no optimizer was given, where it can be found."""
@@ -88,7 +94,7 @@ class Backend(ABC):
         """Why this model's steps cannot be looked into, if they cannot."""
         return None
 
-    def draws_unseeded(self) -> bool:
+    def has_random_state(self) -> bool:
         """Whether the graph being built has random state, which a second graph would not share."""
         return False
 

@@ -41,6 +41,10 @@ class JaxBackend(Backend):
         stack = first if isinstance(first, self._remainder) else jax.tree.leaves(first)[0]
         return len(stack), iter([first])  # type: ignore[arg-type]
 
+    def call(self, function: Any, state: State, feed: Feed) -> tuple[Any, State]:
+        logs, state = function(state, feed)
+        return logs, state
+
     def peek(self, feed: Feed, most: int) -> tuple[Any, Feed]:
         if self._remainder is None:
             return super().peek(feed, most)
@@ -51,9 +55,10 @@ class JaxBackend(Backend):
         groups = [model.trainable_variables, model.non_trainable_variables]
         if len(state) == 4:  # A test step's state lacks the optimizer's variables.
             groups.append(getattr(model.optimizer, "variables", []))
+        groups.append(model.metrics_variables)
         return [
             pair
-            for variables, values in zip(groups, state, strict=False)
+            for variables, values in zip(groups, state, strict=True)
             for pair in zip(variables, values, strict=True)
         ]
 

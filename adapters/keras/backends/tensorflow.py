@@ -14,6 +14,7 @@ from .tensorflow_kernels import TensorFlowKernels
 
 class TensorFlowBackend(Backend):
     exhausted = (StopIteration, tf.errors.OutOfRangeError)
+    graphs_hold_state = True
 
     def kernels(self) -> TensorFlowKernels:
         return TensorFlowKernels()
@@ -58,11 +59,13 @@ class TensorFlowBackend(Backend):
             return None
         return f"{type(strategy).__name__} is not supported"
 
-    def draws_unseeded(self) -> bool:
+    def has_random_state(self) -> bool:
         if tf.executing_eagerly():
             return False
-        operations = tf.compat.v1.get_default_graph().get_operations()
-        return any(op.op_def.is_stateful and _is_random(op) for op in operations)
+        graph = tf.compat.v1.get_default_graph().as_graph_def()
+        nodes = [*graph.node, *(n for inner in graph.library.function for n in inner.node_def)]
+        # With no seed at all, such an operation differs from run to run anyway.
+        return any("seed2" in n.attr and (n.attr["seed"].i or n.attr["seed2"].i) for n in nodes)
 
     @contextmanager
     def without_effects(self, model: Any, state: State) -> Iterator[None]:
@@ -74,10 +77,6 @@ class TensorFlowBackend(Backend):
         finally:
             for variable, value in saved:
                 variable.assign(value)
-
-
-def _is_random(operation: Any) -> bool:
-    return any(attribute.name == "seed2" for attribute in operation.op_def.attr)
 
 
 def _plain_variables(layer: Any) -> Iterator[Any]:

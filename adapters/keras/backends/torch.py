@@ -1,6 +1,6 @@
 """Keras on torch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,8 +33,9 @@ class TorchBackend(Backend):
     def concrete(self, tensor: Any) -> Any:
         return tensor.detach()
 
-    def total(self, model: Any, variable: Any, state: State) -> Any:
-        return variable.value.detach().sum()
+    def summer(self, model: Any, variable: Any) -> Callable[[State], Any]:
+        parameter = variable.value  # This runs at every step, and the property is slow.
+        return lambda _: parameter.detach().sum()
 
     def unused_gradient(self, variable: Any) -> Any:
         return variable.value.grad

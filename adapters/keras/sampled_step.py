@@ -1,0 +1,82 @@
+"""What happens before, during and after a step of which a sample is taken."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from . import anatomy, internals
+from .backends.base import State
+from .forward import ForwardPass
+from .hooks import Seen, Update, optimizer_of
+from .recorder import Recorder
+from .sampling import SampledFit, Shown
+
+
+class SampledStep:
+    """Run the step inside `watching`, and then call `finish`."""
+
+    def __init__(
+        self, fits: Sequence[SampledFit], recorder: Recorder, state: State, batch: Any
+    ) -> None:
+        self._fits, self._recorder, self._state = fits, recorder, state
+        self._model, self._backend = fits[0].model, fits[0].backend
+        self._batch = self._backend.whole(self._model, batch)
+        #: The optimizers that only accumulate this batch's gradients.
+        self._waiting = {n for n, each in recorder.optimizers.items() if self._is_waiting(each)}
+        for fit in fits:
+            fit.offer_inputs(self._batch)
+        listeners = [listener for fit in fits for listener in fit.listeners()]
+        self._forward = ForwardPass(self._model, self._backend, listeners)
+        self._watches = bool(listeners) or any(fit.monitor.wants("train_batch") for fit in fits)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        recorder = self._recorder
+        if self._watches and not recorder.is_eager:
+            self._rehearse()
+        if not self._waiting or len(self._waiting) < len(recorder.optimizers):
+            for fit in self._fits:
+                fit.offer_old_weights(self._state)
+        # An eager step may overwrite its gradients before it ends.
+        recorder.hooks.on_update = self._offer if recorder.is_eager else None
+        try:
+            with self._forward.hooks() if self._watches and recorder.is_eager else nullcontext():
+                yield
+        finally:
+            recorder.hooks.on_update = None
+
+    def finish(self, seen: Seen | None) -> Shown:
+        updates = seen["updates"] if seen else {}
+        for key, update in sorted(updates.items()):
+            if "gradients" in update:
+                self._offer(optimizer_of(key), update)
+                del update["gradients"]
+        # Every run of a traced step does the same, but for accumulation.
+        is_eager = self._recorder.is_eager or self._model.run_eagerly
+        is_fixed = self._backend.traces and not is_eager
+        for fit in self._fits:
+            if is_fixed and seen and not updates:
+                fit.miss_gradients()
+            if not self._waiting or fit.gradients.has_any:
+                fit.gradients.end_step(is_typical=is_fixed and not self._waiting)
+        return self._batch, self._forward.prediction
+
+    def _offer(self, optimizer: str, update: Update) -> None:
+        if optimizer not in self._waiting:
+            for fit in self._fits:
+                fit.gradients.offer(self._recorder, optimizer, update)
+
+    def _rehearse(self) -> None:
+        try:
+            self._forward.rehearse(self._state, self._batch)
+        except Exception as error:
+            for fit in self._fits:
+                fit.fail_to_rehearse(error)
+
+    def _is_waiting(self, optimizer: Any) -> bool:
+        for worker in anatomy.innermost(optimizer):
+            if batches := worker.gradient_accumulation_steps:
+                read = self._backend.reader(self._model, self._state)
+                if (int(read(internals.batch_counter(worker))) + 1) % batches:
+                    return True
+        return False

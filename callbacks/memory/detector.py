@@ -3,11 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from .. import tags
 from ..records import Notice, Record, Text, Withdrawal
 from . import verdict, wording
+from .case import Case
 from .growth import BLOCK, Growth, Trend
 from .headroom import free_bytes
 from .holders import Holder
@@ -32,26 +32,6 @@ GAP, URGENT_GAP, SCOUTING_GAP = 10, 2, 2
 WHOLE_HEAP_RATE = 2 * KB
 
 
-@dataclass(slots=True)
-class Case:
-    """A suspicion, and how its inquiry stands.
-
-    While it is scouting, two quick looks at what is near decide whether the whole heap, which
-    takes seconds, has to be walked at all.
-    """
-
-    signal: Signal
-    growth: Growth
-    inquiry: Inquiry
-    gap: int
-    opened_at: int
-    is_scouting: bool
-    readings: int = 0
-    level: float = 0.0
-    has_waited: bool = False
-    spans_fits: bool = False
-
-
 class Detector:
     """Finds leaks in one callback's steps. It carries on from one fit to the next."""
 
@@ -64,6 +44,7 @@ class Detector:
         self._withdrawn: dict[str, Standing] = {}
         self._case: Case | None = None
         self._trusts_scouting = True
+        self._look_again_at = float("inf")
         self._readings = self._step = 0
         self._steps_per_reading = 1.0
         self._seconds_per_step = 0.0
@@ -94,13 +75,14 @@ class Detector:
             if signal in reading:
                 trend.add(step, reading[signal] - self._offsets[signal])
         if self._case is not None:
-            yield from self._pursue(self._case, step)
+            yield from self._pursue(self._case, step, self._case.signal not in reading)
         if (self._readings - WARM_UP_READINGS) % BLOCK == 0:
             self._close_blocks(step, reading)
         for subject, standing in list(self.standing.items()):
             if reason := standing.reason_to_withdraw(step):
                 self._withdrawn[subject] = self.standing.pop(subject)
                 yield Withdrawal(wording.KIND, subject, reason)
+        self.gauges.is_hasty = self._case is not None and self._case.inquiry.scope != "glance"
 
     def _close_blocks(self, step: int, reading: Reading) -> None:
         (began, began_s), now = self._block_began, time.perf_counter()
@@ -108,6 +90,10 @@ class Detector:
         self._steps_per_reading = max(1, step - began) / BLOCK
         if self._case is None:  # An inquiry slows the steps down.
             self._seconds_per_step = (now - began_s) / max(1, step - began)
+        if step >= self._look_again_at:
+            self._look_again_at = float("inf")
+            for trend in self._trends.values():
+                trend.allowance = 0.0
         closed = [signal for signal, trend in self._trends.items() if trend.close_block()]
         found = {signal: growth for signal in closed if (growth := self._trends[signal].growth())}
         # Resident memory also rises as malloc fragments, and as pages are first touched.
@@ -115,7 +101,10 @@ class Detector:
             found.pop("resident", None)
         if not found:
             return
-        signal = max(found, key=lambda signal: found[signal].rate)
+        # A table that doubles makes one signal leap, while another shows the same growth evenly.
+        fastest = max(growth.rate for growth in found.values())
+        large = [signal for signal, growth in found.items() if growth.rate >= 0.1 * fastest]
+        signal = max(large, key=lambda signal: (found[signal].is_steady, found[signal].rate))
         if self._case is None or found[signal].rate > 8 * self._case.growth.rate:
             self._open(signal, found, step, reading)
 
@@ -136,52 +125,52 @@ class Detector:
         self._case = Case(signal, growth, inquiry, gap, step, is_scouting=scope == "near")
         self._look(self._case, step)
 
-    def _pursue(self, case: Case, step: int) -> Iterator[Record]:
+    def _pursue(self, case: Case, step: int, is_stale: bool) -> Iterator[Record]:
         case.inquiry.watch.tidy()
         case.readings += 1
         growth, value = case.growth, self._trends[case.signal].last
-        steps = step - case.inquiry.step
+        if case.readings >= case.gap and case.readings % BLOCK == 0 and is_stale:
+            forced = self.gauges.read(force=True).get(case.signal)
+            value = value if forced is None else forced - self._offsets[case.signal]
         if value < growth.base + 0.3 * growth.rise:
-            return self._drop(case)
-        if case.is_scouting and case.readings >= SCOUTING_GAP:
-            return self._choose_scope(case, step)
-        if case.readings < case.gap:
-            return None
-        # Growth in bursts, as in validation, is waited for, so that each interval holds one.
-        enough = 0.2 * growth.rate * steps if growth.is_steady else 0.3 * growth.stair
-        # Our own look leaves free pages behind, which hide growth from the resident size.
-        if value - case.level < enough and not (case.signal == "resident" and growth.is_steady):
-            case.has_waited = True
-            patience = max(2 * GAP * self._steps_per_reading, 1.2 * (case.opened_at - growth.since))
-            return self._drop(case) if steps > patience else None
-        self._look(case, step)
-        if self._case is case and case.inquiry.is_complete:
-            yield from self._conclude(case, step)
-        return None
-
-    def _choose_scope(self, case: Case, step: int) -> None:
-        scout, before = case.inquiry, self.gauges.read(force=True)
-        scout.look(step, before)
-        scope: Scope = "near" if verdict.is_explained(scout, case.growth.rate) else "heap"
-        scout.surveys.clear()
-        self._discount(before, self.gauges.read(force=True))
-        case.inquiry, case.is_scouting = Inquiry(self.gauges, scope, self._is_suspect), False
-        # Growth that stopped a moment ago is not worth the walk: wait for it to go on.
-        if scope == "near" or scout.intervals[0].rate(case.signal) > 0 or case.signal == "resident":
+            self._drop(case)
+        elif case.readings < (SCOUTING_GAP if case.is_scouting else case.gap):
+            pass
+        elif case.is_scouting or case.has_gone_on(step, value):
             self._look(case, step)
+            if case.inquiry.is_complete:
+                yield from self._conclude(case, step)
         else:
-            case.inquiry.step, case.readings = step, case.gap
+            case.waited_for.add(case.inquiry.looks)
+            patience = max(2 * GAP * self._steps_per_reading, 1.2 * (case.opened_at - growth.since))
+            if step - case.inquiry.step > patience:
+                self._drop(case)
 
     def _look(self, case: Case, step: int) -> None:
-        inquiry = case.inquiry
+        inquiry, trend = case.inquiry, self._trends[case.signal]
+        before = self.gauges.read(force=True)
         settled = inquiry.settle()
         case.readings = 0
-        case.level = settled.get(case.signal, 0) - self._offsets[case.signal]
-        if case.level < case.growth.base + 0.3 * case.growth.rise:  # It was garbage.
-            self._trends[case.signal].add(step, case.level)
-            self._drop(case)
+        if not inquiry.looks:
+            self._discount(before, settled)  # This garbage may be older than the growth.
+        level = settled.get(case.signal, 0) - self._offsets[case.signal]
+        freed = before.get(case.signal, 0) - settled.get(case.signal, 0)
+        if inquiry.looks and freed > 0 and level - case.level < 0.2 * freed and not inquiry.holders:
+            trend.add(step, level)
+            self._drop(case)  # It was garbage.
             return
-        inquiry.look(step, settled, last_only=case.has_waited)
+        case.level = level
+        inquiry.look(step, settled, last_only=case.is_in_bursts)
+        if case.is_scouting and inquiry.looks == 2:
+            scope: Scope = "near" if verdict.is_explained(inquiry, case.growth.rate) else "heap"
+            has_stopped = inquiry.intervals[0].rate(case.signal) <= 0 and case.signal != "resident"
+            inquiry.surveys.clear()
+            inquiry = case.inquiry = Inquiry(self.gauges, scope, self._is_suspect)
+            case.is_scouting = False
+            if has_stopped and scope == "heap":  # Not worth the walk, unless it goes on.
+                inquiry.step, inquiry.level = step, self.gauges.read(force=True)
+            else:
+                inquiry.look(step, settled)
         self._discount(settled, inquiry.level)
         if not inquiry.is_complete:
             inquiry.watch.start()
@@ -189,13 +178,13 @@ class Detector:
     def _conclude(self, case: Case, step: int) -> Iterator[Record]:
         inquiry = case.inquiry
         suspects = list(filter(self._is_suspect, inquiry.holders))
-        leaks = verdict.judge(inquiry, case.signal, suspects, case.has_waited)
+        leaks = verdict.judge(inquiry, case.signal, suspects, case.is_in_bursts)
         if case.spans_fits:  # Each fit compiles and caches, which only looks like a native leak.
             leaks = [leak for leak in leaks if leak.holder and leak.holder.is_users] or [
                 leak for leak in leaks if leak.cause != "native" and leak.holder is None
             ]
         patience = GAP * self._steps_per_reading
-        if not case.growth.is_steady or case.has_waited:
+        if not case.growth.is_steady or case.waited_for:
             patience = max(patience, 2.5 * inquiry.intervals[-1].steps)
         pace = wording.Pace(self._seconds_per_step, self._free(case.signal, inquiry.level))
         for leak in leaks:
@@ -210,6 +199,8 @@ class Detector:
                 yield Notice(message)
         yield Text(tags.LEAK_SNAPSHOT, wording.snapshot(inquiry, leaks))
 
+        if rate := sum(h.rate for h in inquiry.holders if h.is_reset and h not in suspects):
+            self._look_again_at = step + verdict.RESET_SHARE * free_bytes() / rate
         self._account_for(case, 2 * patience)
         self._close()
 
@@ -252,7 +243,9 @@ class Detector:
 
     def _is_suspect(self, holder: Holder) -> bool:
         earlier = self._withdrawn.get(holder.name)
-        return verdict.is_suspect(holder) and not (earlier and holder.size < 1.5 * earlier.size)
+        if earlier and holder.size < 1.5 * earlier.size:
+            return False
+        return verdict.is_suspect(holder, free_bytes())
 
     @staticmethod
     def _free(signal: Signal, reading: Reading) -> float | None:

@@ -5,7 +5,8 @@ import linecache
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from types import CodeType, FunctionType, ModuleType
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from . import origin, paths, stacks
@@ -48,7 +49,8 @@ def is_reset_each_epoch(line: Sequence[Place]) -> bool:
         return False
     name, owner = named[-1].link.key, named[-1].parent.value  # type: ignore[union-attr]
     if type(owner) is Variables or issubclass(type(owner), ModuleType):
-        return any(_resets(loop, name) for loop in _outer_loops(owner))
+        is_replaced = any(_resets(loop, name) for loop in _outer_loops(owner))
+        return is_replaced or (type(owner) is Variables and _runs_one_epoch(owner.code))
     hooks = [
         function.__code__
         for cls in type(owner).__mro__
@@ -75,13 +77,27 @@ def _outer_loops(scope: Any) -> Iterator[list[ast.stmt]]:
         else:
             is_scope = frame.f_code.co_name == "<module>" and frame.f_globals is vars(scope)
         if is_scope:
-            loops = [
-                node.body
-                for node in _nodes(frame.f_code)
-                if isinstance(node, ast.For | ast.While)
-                and node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
-            ]
-            yield from loops[:-1]
+            yield from (loop.body for loop in _running_loops(frame)[:-1])
+
+
+def _runs_one_epoch(code: CodeType) -> bool:
+    """Whether a loop over epochs calls this function, whose variables then last one epoch."""
+    for caller, frame in pairwise(stacks.this_thread()):
+        if frame.f_code is code:
+            targets = [loop.target for loop in _running_loops(caller) if isinstance(loop, ast.For)]
+            names = [*map(ast.unparse, targets), code.co_name] if targets else []
+            return any("epoch" in name.lower() for name in names)
+    return False
+
+
+def _running_loops(frame: FrameType) -> list[ast.For | ast.While]:
+    """The loops that a frame is inside, outermost first."""
+    return [
+        node
+        for node in _nodes(frame.f_code)
+        if isinstance(node, ast.For | ast.While)
+        and frame.f_code.co_firstlineno <= node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
+    ]
 
 
 def _resets(body: list[ast.stmt], name: str) -> bool:

@@ -80,7 +80,8 @@ class Trend:
         lows = self.lows[bisect_left(self.steps, self._since) :]
         if top := lows and lows.index(max(lows)):
             stair = lows[top] - lows[top - 1]
-            if stair < lows[top] - self.last:
+            # A fall that is far larger than the rise freed something older.
+            if stair < lows[top] - self.last < 2 * (lows[top] - min(lows[:top]) + stair):
                 self.ceiling = lows[top] + 2 * stair
         self._since = self.steps[-1] if self.steps else 0
 

@@ -138,10 +138,13 @@ def _describe(pattern: str, members: dict[Place, Gains], rate: Gains, survey: Su
         watched = list({place.parent if _is_item(place) else place: 0 for place in ranked})  # type: ignore[misc]
     line = top.lineage()
     root = line[0].value
-    words = frozenset(re.findall(r"\w+", pattern)[-1:])
+    # torch keeps a module's attributes in dicts of its own.
+    name = re.sub(r"\._(?:modules|buffers|parameters)\['([A-Za-z_]\w*)'\]", r".\1", name)
+    name = re.sub(r"\._modules\['(\d+)'\]", r"[\1]", name).replace("._modules[*]", "[*]")
+    words = frozenset(re.findall(r"\w+", pattern)[-1:] + re.findall(r"\w+", name)[-1:])
     is_local = type(root) is Variables and len(line) > 1 and name.startswith(line[1].link.key)
     return Holder(
-        name=re.sub(r"\._modules\['([A-Za-z_]\w*)'\]", r".\1", name),
+        name=name,
         scope=root.code.co_name if is_local else "",
         words=words,
         is_users=_is_users(line),

@@ -8,9 +8,10 @@ from typing import Literal
 from . import holders, survey
 from .holders import Holder
 from .line_watch import LineWatch
+from .probe import Extent, Probe
 from .readings import Gauges, Reading, Signal
 
-LOOKS = 3
+LOOKS, MOST_WATCHED = 3, 3
 Scope = Literal["glance", "near", "heap", "none"]
 
 
@@ -44,6 +45,7 @@ class Inquiry:
         self.watch = LineWatch([])
         self.level: Reading = {}
         self.step = self.looks = 0
+        self._suspect: tuple[Probe, Extent] | None = None
         self._gauges, self._is_suspect = gauges, is_suspect
 
     @property
@@ -66,7 +68,18 @@ class Inquiry:
             self._survey(step, last_only)
         self.level = self._gauges.read(force=True)
         if self.looks == LOOKS - 1:
-            self.watch = LineWatch([h for h in self.holders if self._is_suspect(h)][:3])
+            suspects = list(filter(self._is_suspect, self.holders))[:MOST_WATCHED]
+            self.watch = LineWatch(suspects)
+            if suspects and (extent := suspects[0].probe.measure()):
+                self._suspect = suspects[0].probe, extent
+
+    def has_suspect_grown(self) -> bool | None:
+        """Whether the chief suspect has grown since the last look, if there is one to ask."""
+        if self._suspect is None:
+            return None
+        probe, before = self._suspect
+        extent = probe.measure()
+        return extent and extent.exceeds(before)
 
     def own_rate(self) -> float:
         """What trainvitals itself gained, as its queue does while a disk is full."""

@@ -99,7 +99,7 @@ def find_leaks(
         function: The job, such as "build a model, fit it, call ``clear_session()``".
         repeats: How many calls to make, the warm-up included.
         frames: The depth of each traceback. If tracemalloc is running already, its depth is kept.
-        include: Glob patterns: count only what was allocated with a matching file in its traceback.
+        include: Glob patterns: count only what a matching file allocated, in every snapshot.
         top: How many files to list for each interval, and how many tracebacks.
 
     >>> kept = []
@@ -172,7 +172,7 @@ def _totals(snapshot: tracemalloc.Snapshot, patterns: Sequence[str]) -> Totals:
             frames = frames[ours[-1] + 1 :] or frames  # A job written in C has no frame.
         elif frames[-1][0] == tracemalloc.__file__:
             continue
-        if not patterns or any(fnmatch(file, p) for file, _ in frames for p in patterns):
+        if not patterns or any(fnmatch(frames[-1][0], pattern) for pattern in patterns):
             size, count = totals.get(tuple(frames), (0, 0))
             totals[tuple(frames)] = size + statistic.size, count + statistic.count
     return totals

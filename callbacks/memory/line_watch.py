@@ -16,7 +16,7 @@ from .origin import is_users_file
 
 #: What a line that adds to something looks like.
 _KEEPS = re.compile(
-    r"(append\w*|extend\w*|add|insert|update|setdefault|put\w*|write|push|setattr)\(|[]+|] ?=[^=]"
+    r"(append\w*|extend\w*|add|insert|update|setdefault|put\w*|write|push|setattr|cat\w*)\(|[]+|] ?=[^=]"
 )
 
 
@@ -118,7 +118,7 @@ class LineWatch:
 
     def _measure(self) -> None:
         for at, holder in enumerate(self._holders):
-            before, self._extents[at] = self._extents[at], holder.probe.measure()
+            before, self._extents[at] = self._extents[at], holder.probe.measure_while_tracing()
             if before and self._extents[at] and self._extents[at].exceeds(before):
                 self._hits[holder.name][self._line if self._is_to_blame(holder) else None] += 1
 
@@ -130,7 +130,8 @@ class LineWatch:
         is_named = not holder.words.isdisjoint(re.findall(r"\w+", source))
         if any(is_users_file(frame.f_code.co_filename) for frame in stacks.other_threads()):
             return is_named and bool(_KEEPS.search(source))
-        return is_named or not holder.is_users or not source or bool(_KEEPS.search(source))
+        is_indirect = not holder.is_users or holder.contents.nature == "hooks"
+        return is_named or is_indirect or not source or bool(_KEEPS.search(source))
 
     def _give_up(self) -> None:
         self._is_done = True

@@ -13,6 +13,7 @@ from types import CellType, CodeType, FunctionType, GeneratorType, MemberDescrip
 from typing import Any, Literal
 
 from . import origin, stacks
+from .payloads import is_tensor, tensor_hooks
 from .walk import Variables
 
 MISSING: Any = object()
@@ -65,6 +66,8 @@ def links(parent: Any) -> Iterator[tuple[Link, Any]]:
     elif cls is GeneratorType and parent.gi_frame is not None and not parent.gi_running:
         for name, value in dict(parent.gi_frame.f_locals).items():
             yield Link("closure", name), value
+    elif is_tensor(parent):
+        yield Link("attribute", "_backward_hooks"), tensor_hooks(parent)
     for name, value in list((namespace(parent) or {}).items()):
         if type(name) is str:
             yield Link("attribute", name), value

@@ -44,7 +44,7 @@ class Scales:
     def _tensor(self, tensor: Any) -> Payload:
         with plain_tensors():
             data, nodes = self._storage(tensor), 0
-            hooks = tensor._backward_hooks
+            hooks = tensor_hooks(tensor)
             if (node := tensor.grad_fn) is not None:
                 saved, nodes = self._graph(node)
                 data += saved
@@ -98,6 +98,11 @@ def plain_tensors() -> AbstractContextManager[Any]:
 
 def is_tensor(value: object) -> bool:
     return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def tensor_hooks(tensor: Any) -> Any:
+    with plain_tensors():
+        return tensor._backward_hooks
 
 
 def graph_age(tensor: Any) -> int:

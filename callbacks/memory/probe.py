@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import paths
+from . import paths, stacks
 from .contents import is_lru_cache
 from .paths import MISSING, Route
 from .payloads import Scales, graph_age, is_tensor, visible_bytes
@@ -38,6 +38,13 @@ class Probe:
 
     def measure(self) -> Extent | None:
         """None if nothing can be reached now, as when the function that held it has returned."""
+        extent = self.measure_while_tracing()
+        for frame in stacks.this_thread():
+            stacks.forget(frame)
+        return extent
+
+    def measure_while_tracing(self) -> Extent | None:
+        """The same, but frames keep their copies of their variables: see `stacks.forget`."""
         values = [value for route in self.routes if (value := route.resolve()) is not MISSING]
         if not values:
             return None

@@ -36,15 +36,14 @@ BLOCK_BYTES = 64
 class Ration:
     """Keeps one gauge to a share of the run's time, by skipping it until it has paid its way."""
 
-    SHARE = 0.001
-    #: Earned by each reading however fast the steps, so that a cheap gauge is never skipped.
-    LEAST_S = 40e-6
+    #: Each reading earns as if at least this long had passed, so a cheap gauge is never skipped.
+    LEAST_S = 0.05
 
-    def __init__(self) -> None:
-        self._debt_s = 0.0
+    def __init__(self, share: float = 0.001) -> None:
+        self._share, self._debt_s = share, 0.0
 
     def earn(self, elapsed_s: float, factor: float = 1) -> None:
-        self._debt_s = max(0.0, self._debt_s - factor * max(self.LEAST_S, self.SHARE * elapsed_s))
+        self._debt_s = max(0.0, self._debt_s - factor * self._share * max(self.LEAST_S, elapsed_s))
 
     def spend(self, read: Callable[[], T], force: bool = False) -> T | None:
         if self._debt_s > 0 and not force:
@@ -56,7 +55,11 @@ class Ration:
 
 
 class Gauges:
-    """Reads this process, its workers and its devices."""
+    """Reads this process, its workers and its devices.
+
+    Attributes:
+        is_hasty: Whether growth is under inquiry, and so worth more of the run's time.
+    """
 
     #: A rise of resident memory that makes the costly gauges worth more of the run's time.
     RISE_BYTES = 256 * 1024
@@ -64,8 +67,9 @@ class Gauges:
 
     def __init__(self) -> None:
         self._process = psutil.Process()
-        self._heap, self._objects, self._device = Ration(), Ration(), Ration()
+        self._heap, self._objects, self._device = Ration(0.003), Ration(), Ration(0.003)
         self._workers = Workers()
+        self.is_hasty = False
         self._read_at = time.perf_counter()
         self._resident_at_heap = 0.0
         self._readings_since_heap = 0
@@ -82,7 +86,9 @@ class Gauges:
 
         self._readings_since_heap += 1
         is_rising = resident - self._resident_at_heap > self.RISE_BYTES
-        self._heap.earn(elapsed_s, self.HASTE if is_rising and self._readings_since_heap > 3 else 1)
+        haste = self.HASTE if self.is_hasty else 1
+        is_overdue = is_rising and self._readings_since_heap > 3
+        self._heap.earn(elapsed_s, self.HASTE if is_overdue else haste)
         if mallinfo := load_mallinfo():
             if heap := self._heap.spend(mallinfo, force):
                 self._resident_at_heap, self._readings_since_heap = resident, 0
@@ -91,10 +97,10 @@ class Gauges:
         else:
             reading["mapped"] = info.vms
 
-        self._objects.earn(elapsed_s)
+        self._objects.earn(elapsed_s, haste)
         if blocks := self._objects.spend(sys.getallocatedblocks, force):
             reading["objects"] = blocks * BLOCK_BYTES
-        self._device.earn(elapsed_s)
+        self._device.earn(elapsed_s, haste)
         if device := self._device.spend(read_devices, force):
             reading["device"], reading["device_peak"] = device.used, device.peak
             if device.limit:

@@ -1,6 +1,5 @@
 """Follows a reported leak, to take the finding back if the growth ends."""
 
-from . import stacks
 from .growth import Trend
 from .verdict import Leak
 
@@ -52,8 +51,6 @@ class Standing:
         if self.leak.holder is None:
             return None
         extent = self.leak.holder.probe.measure()
-        for frame in stacks.this_thread():
-            stacks.forget(frame)
         # The length of a chain, of nodes or of objects, would cost a walk to read.
         is_a_chain = extent is not None and extent.stamp and self.leak.holder.item_rate <= 0
         return None if extent is None or is_a_chain else extent.amount

@@ -104,6 +104,8 @@ def _sizeable(tree: Tree) -> list[int]:
     sizes = np.frombuffer(tree.sizes, np.int64)
     chosen = sizes >= LEAST_FAR_BYTES
     chosen[: tree.near] = sizes[: tree.near] >= LEAST_NEAR_BYTES
+    # A function is listed while it holds little, so that what it holds later is seen as a gain.
+    chosen[: tree.near] |= np.frombuffer(tree.parents, np.int64)[: tree.near] < 0
     chosen[tree.own.start : tree.own.stop] = False
     return np.flatnonzero(chosen).tolist()  # type: ignore[no-any-return]
 

@@ -17,8 +17,10 @@ from .inquiry import Inquiry, Scope
 from .origin import is_users_file
 from .readings import Gauges, Reading
 
-#: Bytes a fit: of arrays in a holder, and of growth that is worth a scan of the whole heap.
-LEAST_DATA, WHOLE_HEAP_RISE = 16 * 1024, 32 * 2**20
+#: Bytes of arrays that a holder must gain in a fit.
+LEAST_DATA = 16 * 1024
+#: Growth since the second fit that is worth a walk of the whole heap. It rises after each walk.
+WHOLE_HEAP_RISE = 128 * 2**20
 
 
 class Sweep:
@@ -30,6 +32,7 @@ class Sweep:
         self._fits = 0
         self._began = time.perf_counter()
         self._level: float | None = None
+        self._risen, self._worth_a_walk = 0.0, float(WHOLE_HEAP_RISE)
         self._inquiry: Inquiry | None = None
         self._next_inquiry, self._inquiries = 0, 0
         self._leak: verdict.Leak | None = None
@@ -40,20 +43,21 @@ class Sweep:
         if self._leak is not None:
             yield from self._follow(self._leak, step)
             return
+        rise = self._rise(gauges.read(force=True))
         if self._inquiry is None:
-            rise = self._rise(gauges.read(force=True))
             if rise < LEAST_DATA or self._fits < self._next_inquiry:
                 return
-            is_worth_it = self._fits > 2 and (self._inquiries or rise >= WHOLE_HEAP_RISE)
-            scope: Scope = "heap" if is_worth_it else "glance"
+            scope: Scope = "glance"
+            if self._inquiries and self._risen >= self._worth_a_walk:
+                scope, self._worth_a_walk = "heap", 4 * self._risen
             self._inquiry = Inquiry(gauges, scope, _holds_arrays)
         inquiry = self._inquiry
         inquiry.look(self._fits, inquiry.settle())
         suspects = list(filter(_holds_arrays, inquiry.holders))
         if inquiry.looks > 1 and (inquiry.is_complete or not suspects):
-            self._inquiry, self._level = None, None
+            self._inquiry = None
             self._inquiries += 1
-            self._next_inquiry = self._fits + 4 ** (self._inquiries - 1)
+            self._next_inquiry = self._fits + self._inquiries
             if suspects:
                 self._leak = verdict.Leak("objects", suspects[0].rate, "heap", suspects[0])
                 self._amount = None
@@ -63,13 +67,13 @@ class Sweep:
     def _rise(self, reading: Reading) -> float:
         level = reading.get("heap", reading["resident"]) + reading.get("device", 0)
         before, self._level = self._level, level
-        return 0 if before is None else level - before
+        rise = 0 if before is None else level - before
+        self._risen += rise * (self._fits > 2)
+        return rise
 
     def _follow(self, leak: verdict.Leak, step: int) -> Iterator[Record]:
         """Report it to each fit's callback, for as long as it goes on."""
         extent = leak.holder.probe.measure() if leak.holder else None
-        for frame in stacks.this_thread():
-            stacks.forget(frame)
         before, self._amount = self._amount, extent.amount if extent else -1
         if before is not None and self._amount <= before:
             self._leak = None

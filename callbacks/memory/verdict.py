@@ -17,6 +17,8 @@ LEAST_UNHELD_RATE, LEAST_UNHELD_RISE = 4096, 256 * 1024
 #: A further holder is named if it grows at least this much as fast as the first.
 LESSER_SHARE = 0.2
 MOST_LEAKS = 3
+#: What is emptied each epoch is a leak all the same once it takes this share of what is free.
+RESET_SHARE = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +38,9 @@ class Leak:
         return self.holder.name if self.holder else unheld.get(self.cause, "native memory")
 
 
-def is_suspect(holder: Holder) -> bool:
+def is_suspect(holder: Holder, free: float) -> bool:
     """Whether its growth is of a size or kind that matters, and has no end in sight."""
-    if holder.bound is not None or holder.is_reset:
+    if holder.bound is not None or (holder.is_reset and holder.size < RESET_SHARE * free):
         return False
     return (
         holder.data_rate >= LEAST_DATA_RATE
@@ -88,7 +90,8 @@ def _rate(interval: Interval, signal: Signal) -> float:
     if signal in ("workers", "device"):
         return interval.rate(signal)
     # Memory that is only touched for the first time, or that malloc keeps free, is no leak.
-    outside_malloc = min(interval.rate("resident"), interval.rate("mapped"))
+    resident, mapped = interval.rate("resident"), interval.rate("mapped")
+    outside_malloc = mapped if 0.3 * mapped <= resident else resident
     if "heap" not in interval.gains:
         return max(outside_malloc, interval.rate("objects"))
     beyond_objects = outside_malloc if signal == "resident" else 0

@@ -104,7 +104,7 @@ class Tree:
         frames = stacks.this_thread() + stacks.other_threads()
         modules = [m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)]
         namespaces = [object.__getattribute__(module, "__dict__") for module in modules]
-        self._seen.update(map(id, namespaces), [id(sys.modules)])
+        self._seen.update(map(id, namespaces), [id(sys.modules), id(tracked)])
         users = [frame for frame in frames if origin.is_users_file(frame.f_code.co_filename)]
         unlisted = [frame.f_globals for frame in users if id(frame.f_globals) not in self._seen]
         roots = [*filter(origin.is_users_module, modules), *unlisted, *map(_variables, users)]

@@ -19,16 +19,21 @@ from .unseen import BatchHooks, Logs
 class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callback):
     """Serves ``fit``, and as well as it can a loop that calls the hooks itself."""
 
-    # Keras may then go on calling every callback's on_train_batch_end from a thread pool, which
-    # keeps it from waiting for the device at each step.
-    async_safe = True
-
     def _configure(self, *args: Any, **kwargs: Any) -> None:
         super()._configure(*args, **kwargs)
         self._fit: Fit | None = None
         self._tap: Tap | None = None
         self._hooks: BatchHooks | None = None
         self._epoch_starts: dict[int, int] = {}
+
+    @property
+    def async_safe(self) -> bool:
+        """Lets Keras go on ending batches from a thread pool, and so not wait for the device.
+
+        A subclass's own hooks may not be fit for that.
+        """
+        hooks = (f"on_{stage}batch_end" for stage in ("", "train_", "test_", "predict_"))
+        return all(getattr(type(self), hook) is getattr(KerasCallback, hook) for hook in hooks)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._leave(RuntimeError("the last fit never ended"))

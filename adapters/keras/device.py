@@ -161,7 +161,10 @@ class Count:
         finite = xp.isfinite(sample)
         ordered = xp.sort(xp.where(finite, sample, np.float64("inf")))
         last = xp.maximum(xp.sum(ops.cast(finite, "int64")) - 1, np.int64(0))
-        low, median, high = ordered[last // 10], ordered[last // 2], ordered[last - last // 10]
+        # TensorFlow takes an index in brackets for a constant, and compiles again for each value.
+        low, median, high = (
+            xp.take(ordered, n) for n in (last // 10, last // 2, last - last // 10)
+        )
         return xp.where(xp.abs(median) > (high - low) / 2, median, np.float64(0))
 
     def _lower_median(self, flat: Any, rank: Any) -> Any:

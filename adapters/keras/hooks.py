@@ -88,7 +88,8 @@ class StepHooks:
             name = tracker.name
 
             def note(seen: Seen, values: Any, sample_weight: Any = None) -> None:
-                seen["losses"][name] = values
+                is_scalar = keras.ops.is_tensor(values) and not len(values.shape)
+                seen["losses"][name] = values if is_scalar else keras.ops.mean(values)
 
             return self._before(tracker, "update_state", note)
 

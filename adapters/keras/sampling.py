@@ -122,8 +122,8 @@ class SampledFit(Fit):
         if self.records:
             seen = seen or {"losses": {}, "updates": {}}
             losses, updates = seen["losses"], seen["updates"]
-            if not losses and isinstance(logs, dict):
-                losses = {name: value for name, value in logs.items() if "loss" in name}
+            if "loss" not in losses and isinstance(logs, dict):  # A step may keep no tracker.
+                losses = {**{n: value for n, value in logs.items() if "loss" in n}, **losses}
             self.offer_losses(losses)
             monitor.track("first_weights", seen.get("sentinel"))
             for update in updates.values():
@@ -175,7 +175,8 @@ class SampledFit(Fit):
 
 def _rates(updates: Mapping[str, Update]) -> dict[str, Any]:
     rates = {
-        optimizer_of(key): update.get("rates", {}) for key, update in reversed(updates.items())
+        optimizer_of(key): update.get("rates", {})
+        for key, update in sorted(updates.items(), reverse=True)
     }
     return {
         tags.join("" if optimizer == "optimizer" else optimizer, name): rate

@@ -9,12 +9,12 @@ from .sampling import SampledFit
 def arm(fit: SampledFit) -> None:
     model, backend = fit.model, fit.backend
     attributes = vars(model)
-    function = attributes.get("test_function")
+    function: Any = attributes.get("test_function")
 
     def tap(*arguments: Any) -> Any:
         attributes["test_function"] = function
         if not fit.monitor.wants("valid_batch"):  # Its fit has died meanwhile.
-            return function(*arguments)  # type: ignore[misc]
+            return function(*arguments)
         *state, feed = arguments
         batch, feed = backend.peek(feed, model.steps_per_execution)
         batch, forward = backend.whole(model, batch), ForwardPass(model, backend, ())
@@ -22,7 +22,7 @@ def arm(fit: SampledFit) -> None:
             forward.rehearse(state[0] if state else None, batch, training=False)
         fit.offer_batch("valid_batch", batch, forward.prediction)
         fit.monitor.serve_between_steps()
-        return function(*state, feed)  # type: ignore[misc]
+        return function(*state, feed)
 
     if function is not None:
         attributes["test_function"] = tap

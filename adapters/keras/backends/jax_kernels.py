@@ -34,7 +34,8 @@ class JaxKernels(KerasKernels):
         return tensor.is_fully_replicated and all(d.platform == "cpu" for d in tensor.devices())
 
     def dtype(self, tensor: Any) -> np.dtype[Any]:
-        return np.dtype(tensor.dtype)
+        dtype: np.dtype[Any] = tensor.dtype
+        return dtype
 
     def launch(self, program: Arrange | Count, *tensors: Any) -> Any:
         with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):

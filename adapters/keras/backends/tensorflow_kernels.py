@@ -43,7 +43,8 @@ class TensorFlowKernels(KerasKernels):
         return ":CPU:" in tensor.device
 
     def dtype(self, tensor: Any) -> np.dtype[Any]:
-        return np.dtype(tensor.dtype.as_numpy_dtype)
+        dtype: np.dtype[Any] = np.dtype(tensor.dtype.as_numpy_dtype)
+        return dtype
 
     def launch(self, program: Arrange | Count, *tensors: Any) -> Any:
         return _compiled(program, *map(tf.TensorSpec.from_tensor, tensors))(*tensors)

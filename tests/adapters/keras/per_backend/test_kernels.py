@@ -113,3 +113,12 @@ def test_a_sparse_matrix_equals_the_dense_one():
     parts = jax.numpy.array([1.0, 2.0, -4.0]), jax.numpy.array([[0, 1], [0, 1], [2, 0]])
     matrix = jax.experimental.sparse.BCOO(parts, shape=(3, 2))
     check_moments(summaries({"m": matrix})["m"], np.asarray(matrix.todense(), float))
+
+
+@only_on("tensorflow")
+def test_xla_needs_no_value_at_compile_time():
+    """TensorFlow would silently compile again for each such value, so at every sample."""
+    program = Count(type(current_backend().kernels()).ops, "float32", histogram=True, median=True)
+    specs = tf.TensorSpec([4096]), tf.TensorSpec([128]), tf.TensorSpec([], tf.int64)
+    function = tf.function(program.run, jit_compile=True, autograph=False)
+    assert "f32[4096]" in function.experimental_get_compiler_ir(*specs)()

@@ -192,6 +192,8 @@ class Tree:
                 data, more, nodes, hidden = kind.weigh(value)
             except Exception:  # Closed, deleted, or a subclass with no storage of its own.
                 return size, 0, 0, children
+            # A stream's buffer is a referent in some versions, and has just been counted.
+            children = [child for child in children if type(child) is not bytes]
             return size + data + more, data, nodes, children + hidden
         elif cls is FunctionType:
             children = [child for child in children if child is not value.__globals__]

@@ -1,0 +1,346 @@
+"""Leaks that need no framework."""
+
+import ctypes
+import functools
+import heapq
+import io
+import logging
+import mmap
+import multiprocessing
+import threading
+from collections import defaultdict, deque
+from queue import Queue
+
+import numpy as np
+
+from support.leaks import leaks, main
+
+STEPS = range(700)
+HISTORY = []
+
+
+def batch(size=32_000):
+    return np.ones(size, np.uint8)
+
+
+@leaks("HISTORY", rate=32_000, says="a list of numpy.ndarray, gains 1 item a step")
+def in_a_global(step):
+    for _ in STEPS:
+        HISTORY.append(batch())  # keeps
+        step()
+
+
+@leaks("record.kept", rate=20_000)
+def in_a_closure(step):
+    def make_recorder():
+        kept = []
+
+        def record(value):
+            kept.append(value)  # keeps
+
+        return record
+
+    record = make_recorder()
+    for number in STEPS:
+        record(bytes(20_000) + str(number).encode())
+        step()
+
+
+@leaks("remember.seen", rate=32_000)
+def in_a_default_argument(step):
+    def remember(value, seen=[]):  # noqa: B006
+        seen.append(value)  # keeps
+
+    for _ in STEPS:
+        remember(batch())
+        step()
+
+
+@leaks("Meter.values", rate=32_000)
+def in_a_slot(step):
+    class Meter:
+        __slots__ = ("values",)
+
+        def update(self, value):
+            self.values.append(  # keeps
+                value,
+            )
+
+    meters = {"loss": Meter()}
+    meters["loss"].values = []
+    for _ in STEPS:
+        meters["loss"].update(batch())
+        step()
+
+
+@leaks("Sample.registry", rate=32_000)
+def in_a_class_attribute(step):
+    class Sample:
+        registry = []  # noqa: RUF012
+
+        def __init__(self):
+            self.pixels = batch()
+            Sample.registry.append(self)  # keeps
+
+    for _ in STEPS:
+        Sample()
+        step()
+
+
+@leaks("by_label", rate=32_000)
+def spread_over_a_dict_of_lists(step):
+    by_label = defaultdict(list)
+    for number in STEPS:
+        by_label[number * 7 % 300].append(batch())  # keeps
+        step()
+
+
+@leaks("by_label", rate=32_000)
+def in_a_few_lists_through_an_alias(step):
+    by_label = [[] for _ in range(4)]
+    for number in STEPS:
+        bucket = by_label[number % 4]
+        bucket.append(batch())  # keeps
+        step()
+
+
+@leaks("logs['images']", rate=32_000)
+def in_one_list_of_a_dict(step):
+    logs = {"loss": [], "images": []}
+    for number in STEPS:
+        logs["loss"].append(number / 3)
+        logs["images"].append(batch())  # keeps
+        step()
+
+
+@leaks("seen", says="a set of str")
+def in_a_set_of_short_strings(step):
+    seen = set()
+    for number in STEPS:
+        seen.update(f"sample-{number}-{index}" for index in range(200))  # keeps
+        step()
+
+
+@leaks("records")
+def as_many_small_objects(step):
+    records = []
+    for number in STEPS:
+        records.extend({"id": [number, index]} for index in range(100))  # keeps
+        step()
+
+
+@leaks("features", rate=32_000, says="maxsize")
+def in_an_unbounded_lru_cache(step):
+    @functools.cache
+    def features(index):
+        return batch()
+
+    for number in STEPS:
+        features(number)  # keeps
+        step()
+
+
+@leaks("log", rate=10_000)
+def in_one_long_string(step):
+    log = ""
+    for _ in STEPS:
+        log += "x" * 10_000  # keeps
+        step()
+
+
+@leaks("stream", rate=10_000)
+def in_a_stream(step):
+    stream = io.BytesIO()
+    for _ in STEPS:
+        stream.write(bytes(10_000))  # keeps
+        step()
+
+
+@leaks("everything", rate=8_000)
+def by_concatenation(step):
+    everything = batch(0)
+    for _ in STEPS:
+        everything = np.concatenate([everything, batch(8_000)])  # keeps
+        step()
+
+
+@leaks("firsts", rate=64_000, says="view")
+def behind_views(step):
+    firsts = []
+    for _ in STEPS:
+        firsts.append(batch(64_000)[:2])  # keeps
+        step()
+
+
+@leaks("state", rate=16_000)
+def along_a_linked_list(step):
+    class State:
+        def __init__(self, previous):
+            self.previous, self.data = previous, batch(16_000)
+
+    state = None
+    for _ in STEPS:
+        state = State(state)  # keeps
+        step()
+
+
+@leaks("best", rate=32_000)
+def in_a_heap(step):
+    best = []
+    for number in STEPS:
+        heapq.heappush(best, (-number, batch()))  # keeps
+        step()
+
+
+@leaks("waiting.queue", rate=32_000)
+def in_a_queue_that_nobody_reads(step):
+    waiting = Queue()
+    for _ in STEPS:
+        waiting.put(batch())  # keeps
+        step()
+
+
+@leaks("logger.handlers", says="Register it once")
+def as_logging_handlers(step):
+    logger = logging.getLogger("training")
+    for _ in STEPS:
+        logger.addHandler(logging.StreamHandler())  # keeps
+        step()
+
+
+@leaks("Source.cache", rate=32_000)
+def behind_an_iterator_with_no_name(step):
+    class Source:
+        def __init__(self):
+            self.cache = {}
+
+        def __getitem__(self, index):
+            self.cache[STEPS[index]] = batch()  # keeps
+
+    for _ in Source():
+        step()
+
+
+@leaks("kept", rate=32_000, starts=1500)
+def starting_late(step):
+    kept, losses = [], []
+    for number in range(2100):
+        losses.append({"loss": number / 7, "rate": number / 9})
+        if number >= 1500:
+            kept.append(batch())  # keeps
+        step()
+
+
+@leaks("predictions", rate=6_400, starts=100)
+def in_validation(step):
+    predictions = []
+    for _ in range(9):
+        for _ in range(100):
+            step()
+        for _ in range(20):
+            predictions.append(batch())  # keeps
+
+
+@leaks("predictions", rate=3_200, within=4_000)
+def in_validation_after_long_epochs(step):
+    predictions = []
+    for _ in range(8):
+        for _ in range(600):
+            step()
+        for _ in range(60):
+            predictions.append(batch())  # keeps
+
+
+@leaks("kept", rate=16_000)
+def beside_a_filling_buffer(step):
+    kept, replay = [], deque(maxlen=5000)
+    for _ in STEPS:
+        replay.append(batch(64_000))
+        kept.append(batch(16_000))  # keeps
+        step()
+
+
+@leaks("kept", rate=32_000, within=900)
+def beside_a_list_that_is_cleared(step):
+    kept, outputs = [], []
+    for number in range(1500):
+        outputs.append(batch(64_000))
+        kept.append(batch())  # keeps
+        if number % 70 == 0:
+            outputs.clear()
+        step()
+
+
+@leaks("kept", rate=32_000)
+def beside_cyclic_garbage(step):
+    kept = []
+    for _ in STEPS:
+        garbage = [batch(), *([index] for index in range(50))]
+        garbage.append(garbage)
+        kept.append(batch())  # keeps
+        step()
+
+
+@leaks("kept", rate=32_000)
+def beside_a_large_dataset(step):
+    dataset = [{"text": f"row {number}", "ids": [number, 1.5]} for number in range(200_000)]
+    kept = []
+    for number in STEPS:
+        kept.append((dataset[number], batch()))  # keeps
+        step()
+
+
+@leaks("kept", rate=32_000)
+def on_another_thread_whose_line_is_not_guessed(step):
+    kept, requests = [], Queue()
+
+    def serve():
+        while requests.get():
+            kept.append(batch())
+            requests.task_done()
+
+    threading.Thread(target=serve, daemon=True).start()
+    for _ in STEPS:
+        requests.put(True)
+        requests.join()
+        step()
+
+
+@leaks("native memory", cause="native", rate=40_000)
+def in_native_code_beside_a_list_that_grows_in_step(step):
+    libc, pointers = ctypes.CDLL(None), []
+    libc.malloc.restype = ctypes.c_void_p
+    for _ in STEPS:
+        pointers.append(libc.malloc(40_000))
+        ctypes.memset(pointers[-1], 1, 40_000)
+        step()
+
+
+@leaks("native memory", cause="native", rate=65_536)
+def in_native_mappings(step):
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    for _ in STEPS:
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        ctypes.memset(libc.mmap(None, 65_536, 3, flags, -1, 0), 1, 65_536)
+        step()
+
+
+@leaks("loader workers", cause="worker", rate=100_000, says="num_workers=0")
+def in_a_worker(step):
+    def serve(pipe):
+        while pipe.recv():
+            HISTORY.append(batch(100_000))
+            pipe.send(True)
+
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=serve, args=[theirs]).start()
+    for _ in STEPS:
+        ours.send(True)
+        ours.recv()
+        step()
+    ours.send(False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""What the detector writes, and what it leaves untouched."""
+
+import textwrap
+
+import pytest
+
+from support.events import Run
+from support.processes import run_script
+
+PRELUDE = """
+import gc, sys, tracemalloc, types, weakref
+import numpy as np
+from trainvitals.adapters.loop import MemoryCallback
+
+announced = []
+
+def new_callback():
+    return MemoryCallback("run", on_finding=announced.append, strict=True)
+
+def leak(steps=600, size=64_000, each_step=int):
+    kept = []
+    with new_callback().watch() as memory:
+        for _ in range(steps):
+            kept.append(np.ones(size, "uint8"))
+            each_step()
+            memory.step()
+    return memory.findings
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    return lambda source: run_script(PRELUDE + textwrap.dedent(source), tmp_path).stdout
+
+
+def test_a_leak_gets_its_message_curves_and_table(run, tmp_path):
+    how_much, *rest = run("print(leak()[0].message)").splitlines()
+    assert how_much.startswith("Memory grows by 64 KB a step (about ")
+    assert rest == [
+        "kept, a list of numpy.ndarray in leak(), gains 1 item a step at script.py:15:",
+        '    kept.append(np.ones(size, "uint8"))',
+        "Clear it each epoch, or keep a running summary instead.",
+    ]
+    logs = Run(tmp_path / "run")
+    rss = logs.scalars("memory/rss_bytes")
+    assert list(rss) == [1, *range(10, 601, 10)]
+    assert rss[200] - rss[100] == pytest.approx(6_400_000, rel=0.2)
+    assert "memory/heap_bytes" in logs.tags()
+    assert "| numpy.ndarray | 430 | +200 | 1 |" in logs.texts("memory/leak_snapshot")[-1][1]
+
+
+def test_a_healthy_run_is_never_scanned_or_traced_and_says_so(run, tmp_path):
+    run("""
+        gc.collect = gc.get_objects = sys.settrace = None
+        losses = []
+        with new_callback().watch() as memory:
+            for number in range(3000):
+                losses.append(number / 3)
+                memory.step()
+    """)
+    assert "No sustained memory growth" in Run(tmp_path / "run").texts("memory/leak_snapshot")[0][1]
+
+
+def test_another_tracer_and_the_collectors_settings_are_left_alone(run):
+    run("""
+        def tracer(*_): pass
+        def check():
+            assert sys.gettrace() is tracer and not gc.isenabled() and not tracemalloc.is_tracing()
+        sys.settrace(tracer)
+        gc.disable()
+        (finding,) = leak(each_step=check)
+        assert finding.subject == "kept" and "line" not in finding.details
+        assert "coverage tool" in finding.message
+    """)
+
+
+def test_an_error_during_the_line_watch_removes_the_tracer(run):
+    run("""
+        def fail_once_traced():
+            if sys.gettrace():
+                raise KeyError
+        try:
+            leak(each_step=fail_once_traced)
+        except KeyError:
+            assert sys.gettrace() is None and sys._getframe().f_trace is None
+        else:
+            raise SystemExit("the lines were never watched")
+    """)
+
+
+def test_variables_keep_their_values_and_are_freed_when_deleted(run):
+    run("""
+        def train():
+            kept, model, count = [], np.ones(5000), 0
+            def bump():
+                nonlocal count
+                count += 1
+            alive = weakref.ref(model)
+            with new_callback().watch() as memory:
+                for _ in range(500):
+                    kept.append(np.ones(8000))
+                    bump()
+                    memory.step()
+                del model
+                assert memory.findings and count == 500 and alive() is None
+        train()
+    """)
+
+
+def test_no_code_of_the_users_objects_is_run(run):
+    run("""
+        calls = []
+        class Touchy(list):
+            def __getattribute__(self, name): calls.append(name); raise RuntimeError
+            def __len__(self): calls.append("len"); raise RuntimeError
+            __iter__ = __sizeof__ = __eq__ = __bool__ = __repr__ = __len__
+        touchy = Touchy()
+        with new_callback().watch() as memory:
+            for _ in range(500):
+                list.append(touchy, np.ones(8000))
+                memory.step()
+        assert [finding.subject for finding in announced] == ["touchy"] and not calls, calls
+    """)
+
+
+def test_it_works_without_mallinfo(run, tmp_path):
+    run("""
+        from trainvitals.callbacks.memory import readings
+        readings.load_mallinfo = lambda: None
+        (finding,) = leak()
+        assert finding.subject == "kept" and finding.details["line"] == 15
+    """)
+    assert "memory/heap_bytes" not in Run(tmp_path / "run").tags()
+
+
+def test_growth_on_a_device_is_measured_against_the_devices_memory(run, tmp_path):
+    run("""
+        used = [2**20]
+        sys.modules["torch.cuda"] = cuda = types.ModuleType("torch.cuda")
+        cuda.is_initialized, cuda.device_count = lambda: True, lambda: 1
+        cuda.memory_allocated = cuda.max_memory_allocated = lambda index: used[0]
+        cuda.get_device_properties = lambda index: types.SimpleNamespace(total_memory=10**10)
+        with new_callback().watch() as memory:
+            for _ in range(500):
+                used[0] += 1_000_000
+                memory.step()
+        (finding,) = memory.findings
+        assert (finding.details["cause"], finding.details["bytes_per_step"]) == ("device", 10**6)
+        assert "9.6 GB are free" in finding.message, finding
+    """)
+    assert {"memory/device_bytes", "memory/device_peak_bytes"} <= Run(tmp_path / "run").tags()
+
+
+@pytest.mark.parametrize("callback", ["shared", "new_callback()"])
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_sweep(run, callback, keeps):
+    run(f"""
+        class Model:
+            def __init__(self):
+                self.weights, self.itself = np.ones(100_000), self
+        shared, results = new_callback(), []
+        for _ in range(8):
+            model = Model()
+            with {callback}.watch() as memory:
+                for _ in range(20):
+                    memory.step()
+            results.append(model if {keeps} else 0.5)
+        assert {{finding.subject for finding in announced}} == ({{"results"}} if {keeps} else set())
+        for finding in announced:
+            assert abs(finding.details["bytes_per_fit"] - 800_000) < 10_000
+            assert abs(finding.details["bytes_per_step"] - 40_000) < 1_000
+        assert len(memory.findings) == {keeps}
+    """)

@@ -1,0 +1,100 @@
+"""Trends, rations, limits and devices, on numbers that the tests choose."""
+
+import random
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from trainvitals.callbacks.memory import devices, readings
+from trainvitals.callbacks.memory.growth import BLOCK, MOST_BLOCKS, Trend
+from trainvitals.callbacks.memory.headroom import free_bytes
+
+
+def first_growth(signal, count=2000):
+    trend = Trend(least_rate=100, least_rise=10_000)
+    for reading in range(1, count):
+        trend.add(10 * reading, signal(reading))
+        if reading % BLOCK == 0 and trend.close_block() and (growth := trend.growth()):
+            return reading, growth
+    assert len(trend.lows) < 2 * MOST_BLOCKS
+    return None
+
+
+def test_a_slope_is_found_under_spikes():
+    spikes = random.Random(0)
+    reading, growth = first_growth(lambda n: 50_000 * n + 1e8 * (spikes.random() < 0.05))
+    assert reading <= 30
+    assert growth.rate == pytest.approx(5_000, rel=0.1)
+
+
+def test_rare_stairs_are_found_at_the_second():
+    reading, growth = first_growth(lambda n: 1e7 * (n // 300))
+    assert 600 <= reading <= 610
+    assert not growth.is_steady
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        lambda n: 1e9 * (n > 40),
+        lambda n: 1e6 * (n % 13),
+        lambda n: 320 * n,
+        lambda n: random.Random(n).gauss(1e9, 1e6),
+    ],
+    ids=["one jump", "sawtooth", "a float a step", "noise"],
+)
+def test_no_growth(signal):
+    assert first_growth(signal) is None
+
+
+def test_a_costly_gauge_keeps_to_its_share(monkeypatch):
+    clock = SimpleNamespace(seconds=0.0)
+    monkeypatch.setattr(readings, "time", SimpleNamespace(thread_time=lambda: clock.seconds))
+    ration = readings.Ration(share=0.001)
+    for _ in range(6000):
+        ration.earn(elapsed_s=0.05)
+        ration.spend(lambda: setattr(clock, "seconds", clock.seconds + 0.003))
+    assert clock.seconds == pytest.approx(0.001 * 6000 * 0.05, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/job/task",
+            {
+                "job/task/memory.max": "max",
+                "job/memory.max": 9000,
+                "job/memory.current": 5000,
+                "job/memory.stat": "anon 1\ninactive_file 300",
+            },
+        ),
+        (
+            "5:cpu:/\n4:memory:/docker/unseen",
+            {"memory/memory.limit_in_bytes": 9300, "memory/memory.usage_in_bytes": 5000},
+        ),
+    ],
+)
+def test_a_containers_limit_counts(tmp_path, membership, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert free_bytes(tmp_path) == 4300
+    assert free_bytes(tmp_path / "no control groups") > 2**20
+
+
+def test_a_device_is_read_only_once_it_has_started(monkeypatch):
+    cuda = SimpleNamespace(
+        is_initialized=lambda: False,
+        device_count=lambda: 2,
+        memory_allocated=[30, 0].__getitem__,
+        max_memory_allocated=[50, 0].__getitem__,
+        get_device_properties=lambda index: SimpleNamespace(total_memory=100),
+    )
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    assert list(devices._torch()) == []
+    cuda.is_initialized = lambda: True
+    assert sum(device.used for device in devices._torch()) == 30
+    assert [device.limit for device in devices._torch()] == [100, 0]

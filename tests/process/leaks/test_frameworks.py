@@ -1,0 +1,88 @@
+"""Leaks planted in real training, and the same training without them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support import leaks
+from support.processes import run_python, run_script
+
+FITS, TORCH = (Path(__file__).with_name(name) for name in ("fits.py", "torch_programs.py"))
+BATCH_BYTES = 16 * 500 * 4
+
+
+@pytest.fixture(scope="module")
+def torch_results():
+    return leaks.results(TORCH)
+
+
+@pytest.mark.parametrize("name", leaks.names_in(TORCH))
+def test_a_torch_loop_is_judged_right(torch_results, name):
+    assert torch_results[name] == []
+
+
+@pytest.mark.parametrize(
+    ("framework", "backend", "owner"),
+    [
+        ("lightning", "", "Net"),
+        ("fastai", "", "Keeper"),
+        ("keras", "tensorflow", "Keeper"),
+        ("keras", "jax", "Keeper"),
+        ("keras", "torch", "Keeper"),
+    ],
+)
+def test_real_fits(framework, backend, owner, tmp_path):
+    output = run_python(FITS, framework, cwd=tmp_path, KERAS_BACKEND=backend or "torch").stdout
+    found = dict(json.loads(line) for line in output.splitlines() if line.startswith('["'))
+    assert found["healthy"] == found["healthy with every writer"] == []
+    assert {finding["subject"] for finding in found["sweep"]} == {"models"}
+
+    lines = FITS.read_text().splitlines()
+    planted = {
+        "training": ("outputs", BATCH_BYTES),
+        "validation": ("predictions", BATCH_BYTES / 10),
+    }
+    for phase, (holder, rate) in planted.items():
+        (finding,) = found[phase]
+        assert (finding["subject"], finding["cause"]) == (f"{owner}.{holder}", "objects")
+        assert finding["file"] == str(FITS)
+        assert lines[finding["line"] - 1].endswith(f"# keeps: {framework} {phase}")
+        assert finding["bytes_per_step"] == pytest.approx(rate, rel=0.25)
+
+
+def test_reading_starts_no_backend_and_retracing_and_figures_are_named(tmp_path):
+    run_script(
+        """
+        import jax, matplotlib.pyplot as plt, tensorflow as tf, torch
+        from trainvitals.adapters.loop import MemoryCallback
+        from trainvitals.callbacks.memory import devices
+
+        def findings(work, steps):
+            callback = MemoryCallback("run", memory_every=1, on_finding="silent", strict=True)
+            with callback.watch() as memory:
+                for number in range(steps):
+                    work(number)
+                    memory.step()
+            return callback.findings
+
+        assert findings(int, 10) == []
+        assert not (devices.jax_has_started() or devices.tensorflow_has_started())
+        assert not torch.cuda.is_initialized()
+        tf.config.set_visible_devices([], "GPU")  # TensorFlow refuses this once it has started.
+        jax.numpy.ones(1), tf.ones(1)
+        assert devices.jax_has_started() and devices.tensorflow_has_started()
+
+        @tf.function
+        def scale(x, rate):
+            return x * rate
+
+        (leak,) = findings(lambda number: scale(tf.ones(3), number / 7), 55)
+        assert leak.subject.startswith("scale.") and "traced again" in leak.message, leak
+        assert "scale(tf.ones(3), number / 7)" in leak.message, leak
+
+        (leak,) = findings(lambda number: plt.subplots(), 55)
+        assert leak.subject.endswith("Gcf.figs") and "plt.close" in leak.message, leak
+        """,
+        tmp_path,
+    )

@@ -1,0 +1,179 @@
+"""Leaky and healthy PyTorch loops."""
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from support.leaks import healthy, leaks, main
+
+STEPS = range(600)
+
+
+def network():
+    return nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64))
+
+
+def train(model):
+    output = model(torch.randn(128, 64))
+    loss = output.square().mean()
+    model.zero_grad()
+    loss.backward()
+    return output, loss
+
+
+@leaks("totals['first']", cause="autograd-graph", says=".item()")
+def running_totals_in_a_dict(step):
+    model, totals = network(), {"first": 0, "second": 0}
+    for _ in STEPS:
+        _, loss = train(model)
+        for name in totals:
+            totals[name] += loss  # keeps
+        step()
+
+
+@leaks("Meter.average", cause="autograd-graph")
+def a_moving_average_that_keeps_its_graph(step):
+    class Meter:
+        average = 0
+
+        def update(self, loss):
+            self.average = 0.9 * self.average + 0.1 * loss  # keeps
+
+    model, meter = network(), Meter()
+    for _ in STEPS:
+        meter.update(train(model)[1])
+        step()
+
+
+@leaks("hidden", cause="autograd-graph")
+def a_hidden_state_that_is_never_detached(step):
+    cell, hidden = nn.GRUCell(16, 16), None
+    for _ in STEPS:
+        hidden = cell(torch.randn(8, 16), hidden)  # keeps
+        step()
+
+
+@leaks("losses", cause="autograd-graph")
+def losses_kept_after_backward(step):
+    model, losses = network(), []
+    for _ in STEPS:
+        losses.append(train(model)[1])  # keeps
+        step()
+
+
+@leaks("losses", cause="autograd-graph")
+def checkpointed_graphs_are_weighed_without_running_them(step):
+    model, losses, calls = network(), [], [0]
+
+    def forward(x):
+        calls[0] += 1
+        return model(x)
+
+    for _ in STEPS:
+        x = torch.randn(128, 64, requires_grad=True)
+        losses.append(checkpoint(forward, x, use_reentrant=False).sum())  # keeps
+        step()
+    assert calls == [len(STEPS)]
+
+
+@leaks("Bank.features", rate=4096)
+def a_buffer_grown_with_cat(step):
+    class Bank(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("features", torch.empty(0, 64))
+
+        def forward(self, x):
+            self.features = torch.cat([self.features, x[:16].detach()])  # keeps
+
+    model, bank = network(), Bank()
+    for _ in STEPS:
+        bank(train(model)[0])
+        step()
+
+
+@leaks("firsts", rate=32_768, says=".clone()")
+def views_that_pin_their_storage(step):
+    model, firsts = network(), []
+    for _ in STEPS:
+        firsts.append(train(model)[0].detach()[0, :2])  # keeps
+        step()
+
+
+@leaks("outputs", rate=32_768)
+def arrays_that_share_a_tensors_memory(step):
+    model, outputs = network(), []
+    for _ in STEPS:
+        outputs.append(train(model)[0].detach().numpy())  # keeps
+        step()
+
+
+@leaks("Block.saved", rate=3 * 32_768)
+def in_every_layer(step):
+    class Block(nn.Linear):
+        def __init__(self):
+            super().__init__(64, 64)
+            self.saved = []
+
+        def forward(self, x):
+            self.saved.append(x.detach())  # keeps
+            return super().forward(x)
+
+    model = nn.Sequential(Block(), Block(), Block())
+    for _ in STEPS:
+        train(model)
+        step()
+
+
+# Python caches the first 256 numbers, so until then each hook takes a single block.
+@leaks("weight._backward_hooks", starts=256, says="Register it once")
+def one_function_hooked_to_a_tensor_again_and_again(step):
+    model = network()
+    weight = model[0].weight
+    for _ in STEPS:
+        weight.register_hook(torch.clone)  # keeps
+        train(model)
+        step()
+
+
+@leaks("outputs", rate=32_768)
+def around_a_compiled_model(step):
+    from torch._dynamo.testing import CompileCounter
+
+    counter, outputs = CompileCounter(), []
+    model = torch.compile(network(), backend=counter, fullgraph=True)
+    for _ in STEPS:
+        outputs.append(train(model)[0].detach())  # keeps
+        step()
+    assert counter.frame_count == 1
+
+
+@leaks("batches", rate=65_536)
+def batches_in_shared_memory(step):
+    data = torch.utils.data.TensorDataset(torch.zeros(1, 4096).expand(4 * len(STEPS), -1))
+    batches = []
+    for (x,) in torch.utils.data.DataLoader(data, batch_size=4, num_workers=1):
+        x.sum()
+        batches.append(x)  # keeps
+        step()
+
+
+@healthy()
+def a_history_of_detached_losses(step):
+    model, losses = network(), []
+    for _ in range(1500):
+        losses.append(train(model)[1].detach())
+        step()
+
+
+@healthy()
+def workers_that_restart_each_epoch(step):
+    model, data = network(), torch.utils.data.TensorDataset(torch.randn(1000, 64))
+    for _ in range(4):
+        for _ in torch.utils.data.DataLoader(data, batch_size=4, num_workers=2):
+            train(model)
+            step()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,13 +1,18 @@
 """The framework-neutral core: what to measure, when, and where it is written."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .alerts import FindingError, VitalsWarning
 from .events.async_writer import AsyncWriter
-from .memory.checker import MemoryChecker
-from .memory.jobs import find_leaks
 from .needs import Need
 from .records import Finding, Histogram, Image, Scalar, Text
 from .sample import Sample
 from .writer import Writer
+
+if TYPE_CHECKING:
+    from .memory.checker import MemoryChecker
+    from .memory.jobs import find_leaks
 
 __all__ = [
     "AsyncWriter",
@@ -24,3 +29,16 @@ __all__ = [
     "Writer",
     "find_leaks",
 ]
+
+# These would add a quarter to the time of this import, so they are loaded on first use.
+_MODULES = {"MemoryChecker": ".memory.checker", "find_leaks": ".memory.jobs"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

@@ -23,9 +23,10 @@ class DeviceMemory:
 def read_devices() -> DeviceMemory | None:
     found: list[DeviceMemory] = []
     for reader in (_torch, _jax, _tensorflow):
-        # A framework may be half imported, or its device may keep no statistics.
-        with suppress(AttributeError, KeyError, RuntimeError, ValueError, AssertionError):
+        try:
             found += reader()
+        except (AttributeError, KeyError, RuntimeError, ValueError, AssertionError):
+            continue  # A framework may be half imported, or its device may keep no statistics.
     if not found:
         return None
     return DeviceMemory(

@@ -73,7 +73,7 @@ def find(surveys: Sequence[Survey], places: Sequence[Place], *, last_only: bool)
 
     totals = {pattern: sum(members.values(), np.zeros(4)) for pattern, members in groups.items()}
     used = slice(-1 if last_only else 0, None)
-    holders = []
+    holders: list[Holder] = []
     for pattern in sorted(totals, key=lambda pattern: -totals[pattern][:, 0].sum()):
         rates = totals[pattern][:, 0] / spans
         if rates.min() >= max(LEAST_RATE, 0.2 * rates.max()) and len(holders) < MOST_HOLDERS:

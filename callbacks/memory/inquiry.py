@@ -79,7 +79,7 @@ class Inquiry:
             return None
         probe, before = self._suspect
         extent = probe.measure()
-        return extent and extent.exceeds(before)
+        return None if extent is None else extent.exceeds(before)
 
     def own_rate(self) -> float:
         """What trainvitals itself gained, as its queue does while a disk is full."""

@@ -199,7 +199,8 @@ def _changes(
 
 def _figures(growth: FileGrowth | TracebackGrowth) -> str:
     gain = f"{'+' * (growth.size_diff >= 0)}{amount(growth.size_diff)}"
-    return f"{gain:>9} to {amount(growth.size):>7}, {growth.count_diff:+7,} blocks to {growth.count:7,}"
+    blocks = f"{growth.count_diff:+7,} blocks to {growth.count:7,}"
+    return f"{gain:>9} to {amount(growth.size):>7}, {blocks}"
 
 
 def _check_count(option: str, value: int, least: int) -> None:

@@ -16,7 +16,8 @@ from .origin import is_users_file
 
 #: What a line that adds to something looks like.
 _KEEPS = re.compile(
-    r"(append\w*|extend\w*|add|insert|update|setdefault|put\w*|write|push|setattr|cat\w*)\(|[]+|] ?=[^=]"
+    r"(append\w*|extend\w*|add|insert|update|setdefault|put\w*|write|push|setattr|cat\w*)\("
+    r"|[]+|] ?=[^=]"
 )
 
 

@@ -38,7 +38,7 @@ def namespace(value: Any) -> dict[str, Any] | None:
         descriptor = vars(base).get("__dict__")
         if type(descriptor).__name__ in ("getset_descriptor", "member_descriptor"):
             with suppress(AttributeError, TypeError):
-                found = descriptor.__get__(value)  # type: ignore[union-attr]
+                found = descriptor.__get__(value)
                 return found if type(found) is dict else None
     return None
 

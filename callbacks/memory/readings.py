@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from mmap import PAGESIZE
 from typing import Literal, TypeVar
 
 import psutil
@@ -61,41 +62,37 @@ class Gauges:
         is_hasty: Whether growth is under inquiry, and so worth more of the run's time.
     """
 
-    #: A rise of resident memory that makes the costly gauges worth more of the run's time.
-    RISE_BYTES = 256 * 1024
-    HASTE = 25
+    #: The heap gets a larger share after resident memory, or it itself, has risen by this much.
+    RESIDENT_RISE, HEAP_RISE = 256 * 1024, 32 * 1024
+    HASTE, MILD_HASTE = 25, 4
 
     def __init__(self) -> None:
-        self._process = psutil.Process()
-        self._heap, self._objects, self._device = Ration(0.003), Ration(), Ration(0.003)
-        self._workers = Workers()
         self.is_hasty = False
+        self._heap, self._objects, self._device = Ration(0.0007), Ration(0.0012), Ration(0.002)
+        self._workers = Workers()
         self._read_at = time.perf_counter()
-        self._resident_at_heap = 0.0
+        self._resident_at_heap = self._heap_level = 0.0
+        self._heap_rose = False
         self._readings_since_heap = 0
 
     def read(self, *, force: bool = False) -> Reading:
         """A signal is missing if it does not exist here or, unless forced, must wait its turn."""
         now = time.perf_counter()
         elapsed_s, self._read_at = now - self._read_at, now
-        if self._process.pid != os.getpid():
-            self._process = psutil.Process()
-        info = self._process.memory_info()
-        resident = info.rss - getattr(info, "shared", 0)
-        reading: Reading = {"rss": info.rss, "resident": resident}
-
-        self._readings_since_heap += 1
-        is_rising = resident - self._resident_at_heap > self.RISE_BYTES
+        virtual, rss, resident = process_sizes(os.getpid())
+        reading: Reading = {"rss": rss, "resident": resident}
         haste = self.HASTE if self.is_hasty else 1
-        is_overdue = is_rising and self._readings_since_heap > 3
-        self._heap.earn(elapsed_s, self.HASTE if is_overdue else haste)
-        if mallinfo := load_mallinfo():
-            if heap := self._heap.spend(mallinfo, force):
-                self._resident_at_heap, self._readings_since_heap = resident, 0
-                reading["heap"] = heap.uordblks + heap.hblkhd
-                reading["mapped"] = info.vms - heap.arena - heap.hblkhd
+
+        if (mallinfo := load_mallinfo()) is None:
+            reading["mapped"] = virtual
         else:
-            reading["mapped"] = info.vms
+            self._heap.earn(elapsed_s, max(haste, self._heap_haste(resident)))
+            if heap := self._heap.spend(mallinfo, force):
+                level = reading["heap"] = heap.uordblks + heap.hblkhd
+                reading["mapped"] = virtual - heap.arena - heap.hblkhd
+                self._heap_rose = 0 < self._heap_level < level - self.HEAP_RISE
+                self._resident_at_heap, self._heap_level = resident, level
+                self._readings_since_heap = 0
 
         self._objects.earn(elapsed_s, haste)
         if blocks := self._objects.spend(sys.getallocatedblocks, force):
@@ -109,6 +106,26 @@ class Gauges:
             reading["workers"] = workers
         return reading
 
+    def _heap_haste(self, resident: int) -> float:
+        self._readings_since_heap += 1
+        if self._readings_since_heap > 3 and resident - self._resident_at_heap > self.RESIDENT_RISE:
+            return self.HASTE
+        return self.MILD_HASTE if self._heap_rose else 1
+
+
+def process_sizes(pid: int) -> tuple[int, int, int]:
+    """A process's address space, its resident memory, and the part of that not backed by files."""
+    try:  # On Linux this is several times faster than psutil.
+        descriptor = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+    except OSError:
+        info = psutil.Process(pid).memory_info()
+        return info.vms, info.rss, info.rss
+    try:
+        virtual, rss, shared = map(int, os.read(descriptor, 256).split()[:3])
+    finally:
+        os.close(descriptor)
+    return virtual * PAGESIZE, rss * PAGESIZE, (rss - shared) * PAGESIZE
+
 
 class Workers:
     """The private memory of this process's `multiprocessing` children, as loaders' workers are.
@@ -119,9 +136,8 @@ class Workers:
 
     def __init__(self) -> None:
         self._rough, self._exact = Ration(), Ration()
-        self._processes: dict[int, psutil.Process] = {}
         self._shared: dict[int, int] = {}
-        self._turn = 0
+        self._turn = self._typical = 0
 
     def read(self, elapsed_s: float, force: bool) -> int | None:
         # psutil's children() would read every process on the machine.
@@ -136,29 +152,26 @@ class Workers:
         resident = self._rough.spend(lambda: self._resident(pids), force)
         if not resident:
             return None
-        self._shared = {pid: size for pid, size in self._shared.items() if pid in resident}
         self._exact.spend(lambda: self._measure_shared(resident))
-        return sum(max(0, size - self._shared.get(pid, 0)) for pid, size in resident.items())
+        # Workers are forked alike, so a sibling's figure serves until a worker's own turn.
+        self._shared = {
+            pid: self._shared.get(pid, min(self._typical, resident[pid])) for pid in resident
+        }
+        return sum(max(0, size - self._shared[pid]) for pid, size in resident.items())
 
     def _resident(self, pids: list[int]) -> dict[int, int]:
-        known, self._processes, sizes = self._processes, {}, {}
+        sizes = {}
         for pid in pids:
-            with suppress(psutil.Error):
-                process = known.get(pid) or psutil.Process(pid)
-                info = process.memory_info()
-                self._processes[pid], sizes[pid] = process, info.rss - getattr(info, "shared", 0)
-                if pid not in known and self._shared:
-                    # Workers are forked alike, so a sibling's figure serves until its own turn.
-                    self._shared[pid] = min(sizes[pid], *self._shared.values())
+            with suppress(psutil.Error, OSError):  # It has just ended.
+                sizes[pid] = process_sizes(pid)[2]
         return sizes
 
     def _measure_shared(self, resident: dict[int, int]) -> None:
         self._turn += 1
         pid = list(resident)[self._turn % len(resident)]
         with suppress(psutil.Error):
-            self._shared[pid] = resident[pid] - self._processes[pid].memory_full_info().uss
-            for sibling in resident:
-                self._shared.setdefault(sibling, self._shared[pid])
+            self._typical = resident[pid] - psutil.Process(pid).memory_full_info().uss
+            self._shared[pid] = self._typical
 
 
 class Mallinfo(ctypes.Structure):
@@ -176,7 +189,7 @@ def load_mallinfo() -> Callable[[], Mallinfo] | None:
     """glibc's ``mallinfo2``, if it exists and describes the allocator that is in use."""
     try:
         # PyDLL keeps the GIL, which a busy thread would be slow to hand back.
-        function = ctypes.PyDLL(None).mallinfo2  # type: ignore[arg-type]
+        function = ctypes.PyDLL(None).mallinfo2
     except (AttributeError, OSError, TypeError):
         return None
     function.restype = Mallinfo

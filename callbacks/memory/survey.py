@@ -107,7 +107,7 @@ def _sizeable(tree: Tree) -> list[int]:
     # A function is listed while it holds little, so that what it holds later is seen as a gain.
     chosen[: tree.near] |= np.frombuffer(tree.parents, np.int64)[: tree.near] < 0
     chosen[tree.own.start : tree.own.stop] = False
-    return np.flatnonzero(chosen).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(chosen).tolist()
 
 
 def _is_mutable(value: Any) -> bool:

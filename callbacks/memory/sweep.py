@@ -17,8 +17,8 @@ from .inquiry import Inquiry, Scope
 from .origin import is_users_file
 from .readings import Gauges, Reading
 
-#: Bytes of arrays that a holder must gain in a fit.
-LEAST_DATA = 16 * 1024
+#: Bytes that a fit must leave: in all to get a look, and of arrays in a holder to be a leak.
+LEAST_RISE, LEAST_DATA = 48 * 1024, 16 * 1024
 #: Growth since the second fit that is worth a walk of the whole heap. It rises after each walk.
 WHOLE_HEAP_RISE = 128 * 2**20
 
@@ -45,7 +45,7 @@ class Sweep:
             return
         rise = self._rise(gauges.read(force=True))
         if self._inquiry is None:
-            if rise < LEAST_DATA or self._fits < self._next_inquiry:
+            if rise < LEAST_RISE or self._fits < self._next_inquiry:
                 return
             scope: Scope = "glance"
             if self._inquiries and self._risen >= self._worth_a_walk:

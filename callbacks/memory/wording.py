@@ -55,7 +55,7 @@ def amount(size: float) -> str:
     >>> amount(64_000), amount(3.87e9), amount(-300)
     ('64 KB', '3.9 GB', '-300 B')
     """
-    for unit in ("B", "KB", "MB", "GB", "TB"):  # noqa: B007
+    for unit in ("B", "KB", "MB", "GB", "TB"):
         if abs(size) < 999.5 or unit == "TB":
             break
         size /= 1000

@@ -17,17 +17,13 @@ from trainvitals.callbacks.stats.summary import Traits
 
 from . import anatomy
 from .backends.base import Backend, State
-from .patches import Patches
+from .patches import Enough, Patches
 from .traits import traits_of
 
 Tensors = Mapping[str, Any]
 TraitsByName = Mapping[str, Traits]
 #: Gets a layer's first input, its outputs and their traits, under the layer's name.
 Listener = Callable[[Tensors, Tensors, TraitsByName], None]
-
-
-class _Enough(BaseException):
-    """Ends a rehearsal. It is no Exception, so that a step's own handlers let it pass."""
 
 
 def unpack(batch: Any) -> tuple[Any, Any]:
@@ -74,7 +70,7 @@ class ForwardPass:
             _same_random_state(),
             self._backend.without_effects(model, state),
             self.hooks(),
-            suppress(_Enough),
+            suppress(Enough),
         ):
             step = "train_step" if training else "test_step"
             if anatomy.overrides(model, step):
@@ -86,7 +82,7 @@ class ForwardPass:
         """Only the step knows what to call with what. It is cut off before any update."""
 
         def stop(*_: Any, **__: Any) -> NoReturn:
-            raise _Enough
+            raise Enough
 
         optimizers = anatomy.optimizers(self._model).values()
         methods = "apply", "stateless_apply"
@@ -123,7 +119,7 @@ class ForwardPass:
         if self.prediction is None:
             self.prediction = keras.tree.map_structure(self._concrete, outputs)
         if self._is_rehearsal:
-            raise _Enough
+            raise Enough
 
     def _concrete(self, value: Any) -> Any:
         return self._backend.concrete(value) if keras.ops.is_tensor(value) else None

@@ -7,17 +7,14 @@ from typing import Any, TypedDict
 
 import keras
 
-from trainvitals.callbacks import tags
-
 from . import anatomy, internals
 from .backends.base import Backend
-from .patches import Patches
+from .patches import Enough, Patches
 
 
 class Update(TypedDict, total=False):
     """One call of an optimizer. It is a plain dict, so that a compiled function can return it."""
 
-    rates: dict[str, Any]
     #: The loss scale, where there is one.
     scale: Any
     #: By place in `StepHooks.variables`. They carry the loss scale unless they are accumulated.
@@ -29,7 +26,7 @@ class Seen(TypedDict, total=False):
 
     losses: dict[str, Any]
     updates: dict[str, Update]
-    #: The sum of `anatomy.sentinel` after the step.
+    #: The values of `anatomy.sentinel` after the step, or their sum.
     sentinel: Any
 
 
@@ -52,20 +49,23 @@ class StepHooks:
         self.error: Exception | None = None
         self.on_update: Callable[[str, Update], None] | None = None
         self._places: dict[int, int] = {}
-        self._with_gradients = self._with_rates = False
+        self._with_gradients = self._is_dry = False
         # tf.distribute traces each replica in a thread of its own.
         self._local: Any = threading.local() if backend.traces else SimpleNamespace()
         self._patches = Patches([*self._wrap_trackers(), *self._wrap_optimizers()])
 
     def run(
-        self, step: Callable[..., Any], arguments: Sequence[Any], gradients: bool, rates: bool
+        self, step: Callable[..., Any], arguments: Sequence[Any], gradients: bool, dry: bool = False
     ) -> tuple[Any, Seen]:
+        """Give the step's result and what was seen. A ``dry`` step ends at its first update."""
         seen: Seen = {"losses": {}, "updates": {}}
-        self._with_gradients, self._with_rates = gradients, rates
+        self._with_gradients, self._is_dry = gradients, dry
         self._local.seen, self._local.trace = seen, self._backend.trace()
         try:
             with self._patches:
                 return step(*arguments), seen
+        except Enough:
+            return None, seen
         finally:
             self._local.seen = self._local.trace = None
 
@@ -79,6 +79,8 @@ class StepHooks:
                     note(seen, *args, **kwargs)
                 except Exception as error:
                     self.error = error
+                if self._is_dry and method == "apply":
+                    raise Enough
             return original(*args, **kwargs)
 
         return owner, method, wrapper
@@ -110,8 +112,6 @@ class StepHooks:
                 update = seen["updates"][key] = {}
                 if is_scaled:
                     update["scale"] = optimizer.scale_loss(1.0)
-                if self._with_rates:
-                    update["rates"] = _learning_rates(optimizer)
                 if self._with_gradients:
                     given = trainable_variables or internals.optimized_variables(optimizer)
                     update["gradients"] = self._gradients(optimizer, grads, given, update)
@@ -164,13 +164,3 @@ def _accumulated(gradient: Any, variable: Any, workers: Sequence[Any], scale: An
         if earlier is not None:
             return (earlier.value + gradient) / worker.gradient_accumulation_steps
     return gradient
-
-
-def _learning_rates(optimizer: Any) -> dict[str, Any]:
-    # A MultiOptimizer has no rate, and no workers until its first update.
-    workers = [each for each in anatomy.innermost(optimizer) if not hasattr(each, "optimizers")]
-    rates: dict[str, Any] = {}
-    for worker in workers:
-        name = tags.distinct(worker.name, rates) if len(workers) > 1 else ""
-        rates[name] = keras.ops.multiply(worker.learning_rate, 1.0)  # A copy, not the variable.
-    return rates

@@ -40,6 +40,11 @@ def batch_counter(optimizer: Any) -> Any:
     return optimizer._iterations
 
 
+def rate_or_schedule(optimizer: Any) -> Any:
+    """``learning_rate`` gives only a schedule's value for the step to come."""
+    return optimizer._learning_rate
+
+
 def accumulated_gradient(optimizer: Any, variable: Any) -> Any:
     """The variable that sums the earlier batches' gradients, or None if there is none."""
     if not (optimizer.gradient_accumulation_steps and optimizer.built):

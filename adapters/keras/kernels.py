@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trainvitals.callbacks.needs import Need
 from trainvitals.callbacks.stats.kernels import Pending
@@ -23,6 +24,10 @@ class Stored:
 
     values: Any
     dense_shape: tuple[int, ...] | None = None
+
+
+class _MeanOf(NamedTuple):
+    values: Any
 
 
 class KerasKernels(ABC):
@@ -59,7 +64,7 @@ class KerasKernels(ABC):
         """Start a program, which is compiled once for all samples and fits."""
 
     @abstractmethod
-    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]: ...
+    def to_host(self, arrays: Sequence[Any]) -> list[NDArray[Any]]: ...
 
     def is_remote(self, value: Any) -> bool:
         return self.is_tensor(value) and (self._compiled_everywhere or not self.is_on_cpu(value))
@@ -81,8 +86,14 @@ class KerasKernels(ABC):
     def keep(self, number: Any) -> Any:
         if not self.is_tensor(number):
             return NumpyKernels().keep(number)
-        # Neither backend's tensors can change, so a scalar needs no copy.
-        return self.ops.numpy.mean(self.ops.cast(number, "float32")) if number.ndim else number
+        # Neither backend's tensors can change, so this launches nothing.
+        return _MeanOf(number) if len(number.shape) else number
+
+    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        on_host = self.to_host([a.values if isinstance(a, _MeanOf) else a for a in arrays])
+        pairs = zip(arrays, on_host, strict=True)
+        with np.errstate(all="ignore"):
+            return [x.astype(float).mean() if isinstance(a, _MeanOf) else x for a, x in pairs]
 
     def _reduce_on_device(self, name: str, tensor: Any, need: Need) -> Pending:
         measures = replace(need, kind="weights", pick=None, optional=False)

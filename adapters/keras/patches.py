@@ -6,6 +6,10 @@ from typing import Any
 _ABSENT = object()
 
 
+class Enough(BaseException):
+    """Ends a rehearsal. It is no Exception, so that a step's own handlers let it pass."""
+
+
 class Patches:
     """Writes to each object's ``__dict__``, which keeps Keras from tracking what is put there.
 

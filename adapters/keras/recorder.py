@@ -1,10 +1,11 @@
-"""Takes the loss, the learning rates and the gradients out of a real training step.
+"""Runs a model's training step so that its loss and its gradients can be read.
 
-Keras shows a callback none of them, so for the length of a step the loss tracker's
-``update_state`` and each optimizer's ``apply`` are wrapped. A traced step runs those wrappers only
-once, so it must return what they saw. It is traced twice for that: a light version returns a few
-numbers, and a full one, for sampled steps, returns the gradients too. Both live on the model's
-own ``train_function``, which they stand in for, so they last until the model is compiled again.
+A traced step must return what the `StepHooks` saw. The version that trains returns a few numbers
+more than Keras's own, none of which its update is computed from. Gradients take a second version.
+XLA fuses their last operations into the update, and returning them would change how that rounds,
+so there the second version is a rehearsal that returns nothing else and trains nothing.
+
+Both live on the model's own ``train_function``, so they last until the model is compiled again.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ import keras
 
 from . import anatomy
 from .backends.base import Backend, Feed, State
-from .hooks import Seen, StepHooks
+from .hooks import Seen, StepHooks, Update
 from .patches import Patches
 
 _KEY = "trainvitals"
@@ -27,6 +28,7 @@ class Recorder:
     Attributes:
         optimizers: By name.
         obstacle: Why steps cannot be looked into, if they cannot.
+        rehearses: Whether gradients come from `rehearse` rather than from `run`.
         is_always_full: Whether the graph holds random state, as with ``tf.random.normal``. Two
             graphs would draw the same numbers twice, so the full one then serves every step.
     """
@@ -41,9 +43,10 @@ class Recorder:
         if backend.traces and not getattr(function, "__module__", "").startswith("keras."):
             self.obstacle = "its train_function has been replaced"
         sentinel = anatomy.sentinel(model)
-        self._sum_sentinel = None if sentinel is None else backend.summer(model, sentinel)
-        self._skips_rates = self.is_eager and model.steps_per_execution == 1
-        self._traced: dict[bool, Any] = {}
+        self._copy_sentinel = None if sentinel is None else backend.copier(model, sentinel)
+        self.rehearses = backend.fuses(model)
+        self._rehearsals: dict[bool, Any] = {}
+        self._traced: dict[tuple[bool, bool], Any] = {}
 
     @classmethod
     def of(cls, model: Any, backend: Backend, function: Any) -> "Recorder":
@@ -53,37 +56,51 @@ class Recorder:
             recorder = attributes[_KEY] = cls(model, backend, function)
         return recorder
 
-    def run(
-        self, state: State, feed: Feed, full: bool, rates: bool
-    ) -> tuple[Any, State, Seen | None]:
-        """Run one execution, or one batch if ``full``. Give its logs, state and recording."""
+    def run(self, state: State, feed: Feed, is_sampled: bool) -> tuple[Any, State, Seen | None]:
+        """Run one execution, or one sampled batch. Give its logs, state and recording."""
         backend = self._backend
         if self.obstacle:
             return (*backend.call(self._function, state, feed), None)
         if not backend.traces:
-            logs, seen = self.hooks.run(
-                self._function, (feed,), full, rates or not self._skips_rates
-            )
+            logs, seen = self.hooks.run(self._function, (feed,), is_sampled)
             self._note_sentinel(seen, None)
             return logs, None, seen
-        if backend.graphs_hold_state and not self._traced and self._model.steps_per_execution == 1:
-            full = True  # Whether one graph must serve all steps is known once it is traced.
-        full = full or self.is_always_full
-        logs, state = backend.call(
-            self._traced.get(full) or self._prepare(full, state), state, feed
-        )
+        is_single = is_sampled or self._model.steps_per_execution == 1
+        # Whether one graph must serve all steps is known only once the full one is traced.
+        is_first = backend.graphs_hold_state and is_single and not self._traced
+        version = is_single, not self.rehearses and (is_sampled or is_first or self.is_always_full)
+        function = self._traced.get(version) or self._prepare(version, state)
+        logs, state = backend.call(function, state, feed)
         return logs, state, logs.pop(_KEY, None) if isinstance(logs, dict) else None
+
+    def rehearse(self, state: State, batch: Any) -> dict[str, Update]:
+        """The updates that a step is about to make."""
+        model, backend = self._model, self._backend
+
+        def find_updates(*arguments: Any) -> dict[str, Update]:
+            _, seen = self.hooks.run(model.train_step, arguments, True, not backend.is_stateless)
+            return seen["updates"]
+
+        # Until its first update builds it, a LossScaleOptimizer's scale is traced as a constant.
+        scalers = [each for each in self.optimizers.values() if hasattr(each, "inner_optimizer")]
+        is_built = all(scaler.built for scaler in scalers)
+        if is_built not in self._rehearsals:
+            self._rehearsals[is_built] = backend.compile_rehearsal(find_updates)
+        with backend.keeping_plain_state(model):
+            arguments = (state, batch) if backend.is_stateless else (batch,)
+            return dict(self._rehearsals[is_built](*arguments))
 
     def batches_applied(self) -> int:
         """The one record of how many batches TensorFlow's compiled loop has found."""
         return max(map(anatomy.batches_applied, self.optimizers.values()), default=0)
 
-    def _prepare(self, full: bool, state: State) -> Any:
+    def _prepare(self, version: tuple[bool, bool], state: State) -> Any:
         """Have Keras build its function around our step, just as it built its own."""
+        is_single, full = version
         model, train_step, backend = self._model, self._model.train_step, self._backend
 
         def recording_step(*arguments: Any) -> Any:
-            result, seen = self.hooks.run(train_step, arguments, full, True)
+            result, seen = self.hooks.run(train_step, arguments, full)
             self.is_always_full = self.is_always_full or (full and backend.has_random_state())
             logs, state = result if backend.is_stateless else (result, None)
             self._note_sentinel(seen, state)
@@ -92,19 +109,19 @@ class Recorder:
             return (logs, state) if backend.is_stateless else logs
 
         replaced: dict[str, Any] = {"train_step": recording_step, "train_function": None}
-        if full:
+        if is_single:
             replaced["steps_per_execution"] = 1
         # On JAX it reads each variable's sharding, and in mid-epoch only the state has the values.
         values = backend.variables_in(model, state)
         scope = keras.StatelessScope(values) if values else nullcontext()
         with scope, Patches((model, name, value) for name, value in replaced.items()):
             model.make_train_function(force=True)
-            self._traced[full] = model.train_function
-        return self._traced[full]
+            self._traced[version] = model.train_function
+        return self._traced[version]
 
     def _note_sentinel(self, seen: Seen, state: State) -> None:
-        if self._sum_sentinel is not None:
+        if self._copy_sentinel is not None:
             try:
-                seen["sentinel"] = self._sum_sentinel(state)
+                seen["sentinel"] = self._copy_sentinel(state)
             except Exception as error:
                 self.hooks.error = error

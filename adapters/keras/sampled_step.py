@@ -1,6 +1,6 @@
 """What happens before, during and after a step of which a sample is taken."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -23,6 +23,8 @@ class SampledStep:
         self._batch = self._backend.whole(self._model, batch)
         #: The optimizers that only accumulate this batch's gradients.
         self._waiting = {n for n, each in recorder.optimizers.items() if self._is_waiting(each)}
+        updates = not self._waiting or len(self._waiting) < len(recorder.optimizers)
+        self._wants_update = updates and any(fit.wants_update() for fit in fits)
         for fit in fits:
             fit.offer_inputs(self._batch)
         listeners = [listener for fit in fits for listener in fit.listeners()]
@@ -34,7 +36,9 @@ class SampledStep:
         recorder = self._recorder
         if self._watches and not recorder.is_eager:
             self._rehearse()
-        if not self._waiting or len(self._waiting) < len(recorder.optimizers):
+        if self._wants_update:
+            if recorder.rehearses:
+                self._rehearse_updates()
             for fit in self._fits:
                 fit.offer_old_weights(self._state)
         # An eager step may overwrite its gradients before it ends.
@@ -47,19 +51,22 @@ class SampledStep:
 
     def finish(self, seen: Seen | None) -> Shown:
         updates = seen["updates"] if seen else {}
-        for key, update in sorted(updates.items()):
-            if "gradients" in update:
-                self._offer(optimizer_of(key), update)
-                del update["gradients"]
+        self._offer_all(updates)
         # Every run of a traced step does the same, but for accumulation.
         is_eager = self._recorder.is_eager or self._model.run_eagerly
         is_fixed = self._backend.traces and not is_eager
         for fit in self._fits:
             if is_fixed and seen and not updates:
                 fit.miss_gradients()
-            if not self._waiting or fit.gradients.has_any:
+            if fit.gradients.has_any or (self._wants_update and not self._waiting):
                 fit.gradients.end_step(is_typical=is_fixed and not self._waiting)
         return self._batch, self._forward.prediction
+
+    def _offer_all(self, updates: Mapping[str, Update]) -> None:
+        for key, update in sorted(updates.items()):
+            if "gradients" in update:
+                self._offer(optimizer_of(key), update)
+                del update["gradients"]
 
     def _offer(self, optimizer: str, update: Update) -> None:
         if optimizer not in self._waiting:
@@ -71,7 +78,16 @@ class SampledStep:
             self._forward.rehearse(self._state, self._batch)
         except Exception as error:
             for fit in self._fits:
-                fit.fail_to_rehearse(error)
+                fit.fail_to_rehearse(error, "activations")
+
+    def _rehearse_updates(self) -> None:
+        try:
+            updates = self._recorder.rehearse(self._state, self._batch)
+        except Exception as error:
+            for fit in self._fits:
+                fit.fail_to_rehearse(error, "gradients")
+        else:
+            self._offer_all(updates)
 
     def _is_waiting(self, optimizer: Any) -> bool:
         for worker in anatomy.innermost(optimizer):

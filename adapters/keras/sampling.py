@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from trainvitals.callbacks import tags
 from trainvitals.callbacks.monitor import Monitor
 from trainvitals.callbacks.needs import Kind
 from trainvitals.callbacks.stats.summary import Traits
@@ -14,7 +13,8 @@ from .backends.base import Backend, State
 from .fit import Fit
 from .forward import Listener, Tensors, TraitsByName, tensors_in, unpack
 from .gradients import Gradients
-from .hooks import Seen, Update, optimizer_of
+from .hooks import Seen
+from .rates import learning_rates
 from .traits import channel_axis
 
 #: A batch, and the model's prediction for it.
@@ -90,19 +90,17 @@ class SampledFit(Fit):
                     if self.monitor.selects(path, name):
                         yield layer, path, partial(listen, name)
 
-    def fail_to_rehearse(self, error: Exception) -> None:
-        problem = "Running the model eagerly, to see its activations and predictions, failed"
-        with self.monitor.guard(problem):
+    def fail_to_rehearse(self, error: Exception, kind: Kind) -> None:
+        with self.monitor.guard(f"Rehearsing the step, to see its {kind}, failed"):
             raise error
-        self.monitor.unavailable("activations", "Activations are not logged for this model.")
+        self.monitor.unavailable(kind, f"The {kind} of this model are not logged.")
+
+    def wants_update(self) -> bool:
+        wants = self.monitor.wants
+        return any(wants("gradients", n) or wants("old_weights", n) for n in self._networks)
 
     def offer_old_weights(self, state: State) -> None:
-        # They come ahead of the gradients here, and a writer that needs both would not take them.
-        for name in self._networks:
-            self.monitor.offer("gradients", dict, model=name)
         self._offer_variables("old_weights", state)
-        for name in self._networks:
-            self.monitor.retract("gradients", name)
 
     def offer_batch(self, kind: Kind, batch: Any, prediction: Any) -> None:
         inputs, target = unpack(batch)
@@ -132,7 +130,8 @@ class SampledFit(Fit):
                     monitor.track("loss_scale", update["scale"])
                     break
             if not is_idle:
-                monitor.offer("learning_rates", partial(_rates, updates))
+                rates = partial(learning_rates, self.model, self.backend, state, updates)
+                monitor.offer("learning_rates", rates)
         self.end()
 
     def offer_weights(self) -> None:
@@ -157,29 +156,15 @@ class SampledFit(Fit):
         self.monitor.unavailable("gradients", message)
 
     def _learning_rates(self) -> dict[str, Any]:
-        optimizer = getattr(self.model, "optimizer", None)
-        rate = getattr(optimizer, "learning_rate", None)
-        return {} if rate is None else {"": getattr(rate, "value", rate)}
+        return learning_rates(self.model, self.backend, None, ())
 
     def _offer_variables(self, kind: Kind, state: State) -> None:
         for name, network in self._networks.items():
             if self.monitor.wants(kind, name):
                 produce = partial(self._values, network, state, kind == "old_weights")
-                self.monitor.offer(kind, produce, model=name)
+                self.monitor.offer(kind, produce, model=name, ahead=kind == "old_weights")
 
     def _values(self, network: Network, state: State, trainable_only: bool) -> dict[str, Any]:
         read = self.backend.reader(self.model, state)
         variables = network.variables.items()
         return {path: read(v) for path, v in variables if v.trainable or not trainable_only}
-
-
-def _rates(updates: Mapping[str, Update]) -> dict[str, Any]:
-    rates = {
-        optimizer_of(key): update.get("rates", {})
-        for key, update in sorted(updates.items(), reverse=True)
-    }
-    return {
-        tags.join("" if optimizer == "optimizer" else optimizer, name): rate
-        for optimizer, named in rates.items()
-        for name, rate in named.items()
-    }

@@ -108,22 +108,21 @@ class Tap:
     def _sample(self, batch: Any) -> Any:
         step = SampledStep(self._fits, self._recorder(), self._state, batch)
         with step.watching():
-            logs, seen = self._run(self._backend.feed(batch), full=True)
+            logs, seen = self._run(self._backend.feed(batch), is_sampled=True)
         return self._end(logs, seen, step.finish(seen))
 
     def _recorder(self) -> Recorder:
         return Recorder.of(self._model, self._backend, self._function)
 
-    def _run(self, feed: Feed, *, full: bool = False) -> tuple[Any, Seen | None]:
-        records = rates = False
+    def _run(self, feed: Feed, *, is_sampled: bool = False) -> tuple[Any, Seen | None]:
+        records = False
         for fit in self._fits:
             records = records or fit.records
-            rates = rates or not fit.monitor.is_idle
         if not records:
             logs, self._state = self._backend.call(self._function, self._state, feed)
             return logs, None
         recorder = self._recorder()
-        logs, self._state, seen = recorder.run(self._state, feed, full, rates)
+        logs, self._state, seen = recorder.run(self._state, feed, is_sampled)
         if seen is None or recorder.hooks.error is not None:
             self._report(recorder)
         return logs, seen

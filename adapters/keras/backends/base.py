@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -82,9 +82,17 @@ class Backend(ABC):
         """A gradient as a step should return it, or None if it stands for no gradient."""
         return gradient
 
-    def summer(self, model: Any, variable: Any) -> Callable[[State], Any]:
-        """A function that gives the sum of a variable's values."""
-        return lambda state: keras.ops.sum(self.reader(model, state)(variable))
+    def copier(self, model: Any, variable: Any) -> Callable[[State], Any]:
+        """A function that copies a variable's values, or sums them where that is as harmless."""
+        return lambda state: keras.ops.convert_to_tensor(self.reader(model, state)(variable))
+
+    def fuses(self, model: Any) -> bool:
+        """Whether making the step return its gradients could change how its update rounds."""
+        return False
+
+    def compile_rehearsal(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Compile a function of a step's arguments, for a model whose step `fuses`."""
+        return function
 
     def unused_gradient(self, variable: Any) -> Any:
         """The gradient of a variable that no optimizer was given, where it can be found."""
@@ -101,8 +109,13 @@ class Backend(ABC):
     def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
         return ()
 
+    def keeping_plain_state(self, model: Any) -> AbstractContextManager[None]:
+        """Restores what a step may change that is not a Keras variable."""
+        return nullcontext()
+
     @contextmanager
     def without_effects(self, model: Any, state: State) -> Iterator[None]:
         """Within this the model runs with the step's weights and seeds, and changes nothing."""
-        with keras.StatelessScope(self.variables_in(model, state), collect_losses=True):
+        scope = keras.StatelessScope(self.variables_in(model, state), collect_losses=True)
+        with self.keeping_plain_state(model), scope:
             yield

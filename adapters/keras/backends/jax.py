@@ -1,6 +1,6 @@
 """Keras on JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -87,6 +87,12 @@ class JaxBackend(Backend):
 
     def gradient(self, gradient: Any) -> Any:
         return None if internals.is_jax_filler(gradient) else gradient
+
+    def fuses(self, model: Any) -> bool:
+        return bool(model.jit_compile and not model.run_eagerly)
+
+    def compile_rehearsal(self, function: Callable[..., Any]) -> Any:
+        return jax.jit(function)
 
     def obstacle(self, model: Any) -> str | None:
         return "it trains in several JAX processes" if jax.process_count() > 1 else None

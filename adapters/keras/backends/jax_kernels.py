@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.experimental
 import numpy as np
+from numpy.typing import NDArray
 
 from ..device import Arrange, Count, Ops
 from ..kernels import PROGRAMS_KEPT, KerasKernels, Stored
@@ -41,7 +42,7 @@ class JaxKernels(KerasKernels):
         with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             return _compiled(program, tensors[0].shape)(*tensors)
 
-    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+    def to_host(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         # Every copy is started before the first is waited for.
         for array in arrays:
             if self.is_tensor(array):

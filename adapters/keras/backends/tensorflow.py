@@ -1,14 +1,15 @@
 """Keras on TensorFlow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from .. import internals
-from .base import Backend, Feed, State
+from .. import anatomy, internals
+from .base import Backend, Feed
 from .tensorflow_kernels import TensorFlowKernels
 
 
@@ -53,6 +54,20 @@ class TensorFlowBackend(Backend):
         # The optimizer adds the replicas' gradients, but Keras averages what their steps return.
         return gradient if replicas == 1 else tf.convert_to_tensor(gradient) * replicas
 
+    def fuses(self, model: Any) -> bool:
+        # A rehearsal here must stop at the first update, so it cannot serve several optimizers.
+        is_simple = len(anatomy.optimizers(model)) == 1
+        return bool(model.jit_compile and is_simple and not self.is_eager(model))
+
+    def compile_rehearsal(self, function: Callable[..., Any]) -> Any:
+        def without_updates(batch: Any) -> Any:
+            with keras.StatelessScope(collect_losses=True):
+                return function(batch)
+
+        return tf.function(
+            without_updates, jit_compile=True, reduce_retracing=True, autograph=False
+        )
+
     def obstacle(self, model: Any) -> str | None:
         strategy = model.distribute_strategy
         if strategy.num_replicas_in_sync == 1 or type(strategy) is tf.distribute.MirroredStrategy:
@@ -68,12 +83,10 @@ class TensorFlowBackend(Backend):
         return any("seed2" in n.attr and (n.attr["seed"].i or n.attr["seed2"].i) for n in nodes)
 
     @contextmanager
-    def without_effects(self, model: Any, state: State) -> Iterator[None]:
-        # A StatelessScope knows only Keras's own variables.
+    def keeping_plain_state(self, model: Any) -> Iterator[None]:
         saved = [(variable, tf.identity(variable)) for variable in _plain_variables(model)]
         try:
-            with super().without_effects(model, state):
-                yield
+            yield
         finally:
             for variable, value in saved:
                 variable.assign(value)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from ..device import Arrange, Count, Ops
 from ..kernels import PROGRAMS_KEPT, KerasKernels, Stored
@@ -53,7 +54,7 @@ class TensorFlowKernels(KerasKernels):
         is_variable = isinstance(number, tf.Variable)
         return super().keep(tf.convert_to_tensor(number) if is_variable else number)
 
-    def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
+    def to_host(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
         # TensorFlow waits for each copy, so the arrays on a device are joined into one.
         on_host = list(arrays)
         remote = {place: array for place, array in enumerate(arrays) if self.is_remote(array)}

@@ -33,7 +33,7 @@ class TorchBackend(Backend):
     def concrete(self, tensor: Any) -> Any:
         return tensor.detach()
 
-    def summer(self, model: Any, variable: Any) -> Callable[[State], Any]:
+    def copier(self, model: Any, variable: Any) -> Callable[[State], Any]:
         parameter = variable.value  # This runs at every step, and the property is slow.
         return lambda _: parameter.detach().sum()
 
@@ -41,7 +41,7 @@ class TorchBackend(Backend):
         return variable.value.grad
 
     @contextmanager
-    def without_effects(self, model: Any, state: State) -> Iterator[None]:
+    def keeping_plain_state(self, model: Any) -> Iterator[None]:
         # Dropout draws from torch's generator, and wrapped torch modules update their buffers.
         saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
         gradients = [(parameter, parameter.grad) for parameter in model.parameters()]
@@ -49,7 +49,7 @@ class TorchBackend(Backend):
             parameter.grad = None
         devices = {p.device.index for p, _ in gradients if p.device.type == "cuda"}
         try:
-            with torch.random.fork_rng(devices), super().without_effects(model, state):
+            with torch.random.fork_rng(devices):
                 yield
         finally:
             for buffer, value in saved:

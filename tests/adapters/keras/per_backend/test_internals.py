@@ -31,6 +31,12 @@ def test_an_optimizers_variables_counter_and_accumulators():
     assert internals.accumulated_gradient(optimizer, second) is None
 
 
+def test_an_optimizers_rate_or_schedule():
+    schedule = keras.optimizers.schedules.CosineDecay(0.1, 10)
+    assert internals.rate_or_schedule(keras.optimizers.SGD(schedule)) is schedule
+    assert isinstance(internals.rate_or_schedule(keras.optimizers.SGD(0.1)), keras.Variable)
+
+
 @only_on("jax")
 def test_the_state_that_is_handed_back_is_the_one_that_jax_models_sync():
     model = network(noisy=False)

@@ -105,6 +105,29 @@ def test_other_ways_to_run_a_step(option):
     assert Run("run").steps("activations/net/drop") == [1, 2, 4, 6]
 
 
+@only_on("jax", "tensorflow")
+def test_xla_rounds_the_update_as_it_does_without_the_callback():
+    """Returning these gradients from the step that trains changes the weights' last bits."""
+
+    def build():
+        keras.utils.set_random_seed(1)
+        layers, inputs = keras.layers, keras.Input([5])
+        tokens = layers.Conv1D(16, 3, kernel_regularizer="l2")(layers.Reshape([5, 1])(inputs))
+        tokens = layers.BatchNormalization()(tokens)
+        tokens = layers.LayerNormalization()(
+            tokens + layers.MultiHeadAttention(2, 8)(tokens, tokens)
+        )
+        model = keras.Model(inputs, layers.Dense(2)(layers.GlobalAveragePooling1D()(tokens)))
+        schedule = keras.optimizers.schedules.CosineDecay(0.01, 30)
+        model.compile(
+            keras.optimizers.AdamW(schedule, global_clipnorm=0.5), "mse", jit_compile=True
+        )
+        return model
+
+    run = untouched(build, vitals(activations_every=None))
+    assert run.steps("gradient_stats/global_norm") == [1, 2, 4, 6]
+
+
 @only_on("torch")
 def test_torch_compile(plain, monkeypatch):
     import torch

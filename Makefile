@@ -20,10 +20,14 @@ lint: $(DEV)/installed
 	cd build/typed && ../../$(DEV)/bin/mypy --config-file ../../pyproject.toml -p trainvitals
 	$(DEV)/bin/lint-imports --no-logo
 
-$(DEV)/installed: setup.cfg
+$(DEV)/installed: setup.cfg Makefile
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --upgrade pip
 	$(DEV)/bin/pip install --quiet --editable ".[dev]"
+# These two would bring a second TensorFlow and replace fastai 2, so they come without dependencies.
+	$(DEV)/bin/pip install --quiet --no-deps tf_keras
+	$(DEV)/bin/pip install --quiet --no-deps --upgrade --target $(DEV)/fastai1 \
+		fastai==1.0.61 "setuptools<80" fastprogress==1.0.3
 	touch $@
 
 # Keras on JAX is the lightest stack that trains.

@@ -1,15 +1,14 @@
 """What every callback has, whatever its framework and options."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from itertools import count
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .escape import printable
+from .cluster import Cluster
 from .events.async_writer import AsyncWriter
+from .folders import choose_folder, expand, inside
 from .monitor import Monitor
 from .records import Finding
 from .reporter import OnFinding
@@ -37,7 +36,7 @@ class CallbackBase:
         _check_shared_options(**options)
         self._options = options
         log_dir = options["log_dir"]
-        self._log_dir = None if log_dir is None else _expand(os.fspath(log_dir))
+        self._log_dir = None if log_dir is None else expand(os.fspath(log_dir))
         self._restored_step: int | None = None
         self._monitor = Monitor(
             writers, selection=selection, on_finding=options["on_finding"], strict=options["strict"]
@@ -84,23 +83,37 @@ class CallbackBase:
         *,
         default_dir: str | None = None,
         resumed_at: int | None = None,
+        cluster: Cluster | None = None,
+        is_sharded: bool = False,
     ) -> Monitor:
         """Begin a fit. An adapter gives ``resumed_at`` when its framework keeps no state for us."""
-        if self._restored_step is not None:
-            resumed_at, self._restored_step = self._restored_step, None
+        self._monitor.close()
+        if self._restored_step:
+            resumed_at = self._restored_step
+        self._restored_step = None
+        summary_writer = self._options.get("summary_writer")
 
-        def open_sink() -> AsyncWriter:
-            summary_writer = self._options.get("summary_writer")
-            if self._log_dir is None:
-                self._log_dir = _choose_folder(summary_writer, default_dir)
+        @cache
+        def run_folder() -> Path | str:
+            self._log_dir = choose_folder(self._log_dir, default_dir, summary_writer, cluster)
+            return self._log_dir
+
+        def open_sink(name: str) -> AsyncWriter:
             return AsyncWriter.for_run(
-                self._log_dir,
+                inside(run_folder(), name),
                 last_step=self._monitor.step,
                 resumed=resumed_at is not None,
-                summary_writer=summary_writer,
+                summary_writer=None if cluster and cluster.rank else summary_writer,
             )
 
-        self._monitor.open(open_sink, kernels, models, resumed_at=resumed_at)
+        self._monitor.open(
+            open_sink,
+            kernels,
+            models,
+            resumed_at=resumed_at,
+            cluster=cluster,
+            is_sharded=is_sharded,
+        )
         return self._monitor
 
 
@@ -116,28 +129,3 @@ def _check_shared_options(log_dir: object, on_finding: OnFinding, strict: object
         )
     if not isinstance(strict, bool):
         raise TypeError(f"strict must be True or False, not {strict!r}")
-
-
-def _expand(log_dir: str) -> Path | str:
-    return log_dir if "://" in log_dir else Path(log_dir).expanduser()
-
-
-def _choose_folder(summary_writer: Any, default_dir: str | None) -> Path | str:
-    if hasattr(summary_writer, "get_logdir"):
-        return _expand(os.fspath(summary_writer.get_logdir()))
-    folder = _expand(default_dir) if default_dir else _new_dated_folder()
-    print(printable(f"trainvitals: logging to {folder}"), file=sys.stderr)
-    return folder
-
-
-def _new_dated_folder() -> Path:
-    stem = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    Path("runs").mkdir(exist_ok=True)
-    for number in count(1):
-        folder = Path("runs", stem if number == 1 else f"{stem}_{number}")
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder

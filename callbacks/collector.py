@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from .needs import NUMBER_KINDS, TENSOR_KINDS, Need
+from .needs import NUMBER_KINDS, TENSOR_KINDS, Kind, Need
 from .schedule import Source
 from .stats.kernels import Kernels, Pending
 from .stats.summary import Summary, Traits
 
 History = dict[str, list[tuple[int, float]]]
+_OF_AN_UPDATE: tuple[Kind, ...] = ("output_gradients", "gradients", "old_weights")
 
 
 @dataclass
@@ -72,6 +73,12 @@ class Collector:
         self._offers.append(_Offer(source, pending, kept_scale, traits))
         self.offered.setdefault(source, seen).update(fresh)
 
+    def retract(self, source: Source) -> None:
+        self._offers = [offer for offer in self._offers if offer.source != source]
+        self.offered.pop(source, None)
+        if source[0] == "gradients":
+            self._without_gradient.pop(source[1], None)
+
     def discard(self) -> None:
         """Forget this step's offers."""
         self._offers, self._without_gradient, self.offered = [], {}, {}
@@ -90,16 +97,14 @@ class Collector:
 
         for (name, step, _), value in zip(tracked, on_host, strict=False):
             collected.history.setdefault(name, []).append((step, float(value)))
-        skipped: set[str] = set()
         for offer in offers:
             values = _finish(offer, on_host)
             collected.data.setdefault(offer.source, {}).update(values)
-            if offer.scale is not None and _overflowed(values):
-                skipped.add(offer.source[1])
         # Under loss scaling an overflow is routine: the optimizer skips the step, and so do we.
-        for model in skipped:
-            collected.data.pop(("gradients", model), None)
-            collected.data.pop(("old_weights", model), None)
+        scaled = {offer.source for offer in offers if offer.scale is not None}
+        for model in {key[1] for key in scaled if _overflowed(collected.data[key])}:
+            for kind in _OF_AN_UPDATE:
+                collected.data.pop((kind, model), None)
         return collected
 
 

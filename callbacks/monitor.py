@@ -15,25 +15,27 @@ No method raises for a fault in monitoring unless ``strict`` is set. What does p
 `FindingError` under ``on_finding="raise"``, and any error of the user's own ``on_finding``.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import reduce
-from operator import or_
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from .alerts import FindingError
-from .collector import Collected, Collector, History
-from .events.async_writer import AsyncWriter
-from .needs import MODEL_KINDS, TENSOR_KINDS, Kind, Need
-from .records import Finding, Record
+from .cluster import Cluster, PeerLost
+from .collector import Collected, Collector
+from .crew import Crew, OpenSink
+from .images.batches import unpack
+from .needs import BATCH_KINDS, LAYER_KINDS, Kind, Need
+from .records import Finding
 from .reporter import OnFinding, Reporter
-from .sample import Sample
-from .schedule import HISTORY, Schedule, Slot, source
+from .schedule import Schedule, Slot, Source, source, together
 from .selection import Selection
 from .stats.kernels import Kernels
 from .stats.reference import NumpyKernels
 from .stats.summary import Traits
+from .team import SHARDED_KINDS, Report, Team, merge_shards
 from .writer import Writer
+
+Produce = Callable[[], Mapping[str, Any]]
 
 
 class Monitor:
@@ -55,14 +57,13 @@ class Monitor:
         self.step = 0
         self.is_open = False
         self._selection = selection or Selection()
-        self._raises = on_finding == "raise"
-        self._strict = strict
+        self._on_finding = on_finding
         self._schedule = Schedule([writer for writer in writers if writer.every is not None])
         self._reporter = Reporter(on_finding)
+        self._crew = Crew(self._schedule, self._reporter, strict)
         self._collector = Collector(NumpyKernels())
-        self._histories: dict[Slot, History] = {}
-        self._started: list[Writer] = []
-        self._sink: AsyncWriter | None = None
+        self._cluster: Cluster | None = None
+        self._team: Team | None = None
         self._epoch_is_counted = False
 
     @property
@@ -71,34 +72,40 @@ class Monitor:
 
     @property
     def should_stop(self) -> bool:
-        """Whether the adapter should end training now, in its framework's own way."""
-        return self._reporter.fatal is not None
+        """Whether the adapter should end training now. All ranks say so at the same step."""
+        return self._fatal() is not None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing at all is wanted in this step, so that an adapter can skip its offers."""
+        return not (self._schedule.wanted or (self._team and self._team.agenda))
 
     def open(
         self,
-        open_sink: Callable[[], AsyncWriter],
+        open_sink: OpenSink,
         kernels: Kernels | None = None,
         models: Sequence[str] = ("",),
         *,
         resumed_at: int | None = None,
+        cluster: Cluster | None = None,
+        is_sharded: bool = False,
     ) -> None:
         """Begin a fit. ``resumed_at`` is the last step of the checkpoint that it continues."""
         self.close()
         self.is_open = True
         self._reporter.fatal = None
         self._epoch_is_counted = False
-        self._collector = Collector(kernels or NumpyKernels())
-        self._schedule.plan(models)
+        kernels = kernels or NumpyKernels()
+        self._collector = Collector(kernels)
+        self._cluster = cluster
+        must_meet = is_sharded or self._on_finding in ("stop", "raise")
+        self._team = Team(cluster, kernels, is_sharded) if cluster and must_meet else None
+        self._schedule.plan(models, is_leader=cluster is None or cluster.rank == 0)
         if resumed_at is not None:
             self.step = resumed_at
             self._schedule.rewind(resumed_at)
-        self._histories = {slot: {} for slot in self._schedule.slots if HISTORY in slot.needs}
-        with self.guard("Nothing will be logged, though findings are still reported"):
-            self._sink = open_sink()
-        self._started = list({id(s.writer): s.writer for s in self._schedule.slots}.values())
-        for writer in list(self._started):
-            self._run(writer, writer.start, Sample(self.step))
-        self._reporter.announce()
+            self._reporter.rewind(resumed_at)
+        self._crew.start(self.step, models, open_sink, None if cluster is None else cluster.rank)
 
     def begin_step(self, step: int | None = None, *, ends_epoch: bool = False) -> None:
         """Begin the next batch. ``ends_epoch`` lets cadence by epoch sample its last batch."""
@@ -107,6 +114,9 @@ class Monitor:
         if ends_epoch and not self._epoch_is_counted:
             self._epoch_is_counted = True
             self._schedule.end_epoch()
+        if self._team:
+            with self._talking():
+                self._team.begin(self.step, ends_epoch, lambda: together(self._schedule.due))
 
     def withdraw_step(self) -> None:
         """Take back a `begin_step` whose batch did not come."""
@@ -116,11 +126,12 @@ class Monitor:
 
     def needs(self, kind: Kind) -> bool:
         """Whether any writer will ever want this kind in this fit."""
-        return any(key[0] == kind for slot in self._schedule.slots for key in slot.needs)
+        return bool(self._schedule.needing(kind))
 
     def wants(self, kind: Kind, model: str = "") -> bool:
         """Whether a writer that is due needs this kind."""
-        return source(kind, model) in self._schedule.wanted
+        key = source(kind, model)
+        return key in self._schedule.wanted or bool(self._team and key in self._team.agenda)
 
     def selects(self, name: str, model: str = "") -> bool:
         """Whether ``include`` and ``exclude`` let this parameter or layer through."""
@@ -129,11 +140,12 @@ class Monitor:
     def offer(
         self,
         kind: Kind,
-        produce: Callable[[], Mapping[str, Any]],
+        produce: Produce,
         *,
         model: str = "",
         scale: Any = None,
         traits: Mapping[str, Traits] | None = None,
+        ahead: bool = False,
     ) -> None:
         """Call ``produce`` and reduce what it gives, at once or never.
 
@@ -142,41 +154,59 @@ class Monitor:
         Args:
             kind: What ``produce`` gives.
             produce: Gives tensors or numbers by name. A gradient of None marks a trainable
-                parameter that got none.
+                parameter that got none. For a batch, see `images.batches.unpack`.
             model: The model's name, as given to `open`.
             scale: Given for gradients under loss scaling: the factor that they still carry, or 1
                 when they are already unscaled. Non-finite gradients then mean a skipped step.
             traits: What the tensors' axes and limits are, by name.
+            ahead: Whether kinds that arise earlier in a step are still to be offered.
         """
-        key = source(kind, model)
+        key, team = source(kind, model), self._team
+        if team and not team.is_leader and key in team.agenda:
+            team.measure(key, lambda: self._selection.filter(produce(), model), scale)
         if key not in self._schedule.wanted:
             return
-        offered = self._collector.offered
-        slots = [
-            s for s in self._schedule.due if key in s.needs and s.is_met_by(offered, before=key)
-        ]
+        slots = [slot for slot in self._schedule.due if key in slot.needs]
+        if not ahead:
+            slots = [slot for slot in slots if slot.is_met_by(self._collector.offered, before=key)]
         if not slots:
             return
-        need = reduce(or_, (slot.needs[key] for slot in slots), Need(kind, scale is not None))
-        with self.guard(f"Reading {kind} failed", [slot.writer for slot in slots]):
+        need = together(slots)[key]
+        if team and not team.covers(key, need):
+            return
+        with self._crew.guard(f"Reading {kind} failed", [slot.writer for slot in slots]):
             values = produce()
-            if kind in MODEL_KINDS and kind not in ("inputs", "graph"):
+            if kind in LAYER_KINDS:
                 values = self._selection.filter(values, model)
+            elif kind in BATCH_KINDS:
+                values = unpack(values, need.pick)
+            need |= Need(kind, moments=scale is not None)
             self._collector.add(key, need, values, scale, traits or {})
+
+    def retract(self, kind: Kind, model: str = "") -> None:
+        """Take back this step's offers of a kind, which then stays due."""
+        self._collector.retract(source(kind, model))
+        if self._team:
+            self._team.collector.retract(source(kind, model))
 
     def track(self, name: str, value: Any) -> None:
         """Keep one number of this step, to be read with the next sample."""
-        if self._histories and value is not None:
+        if value is not None and self._crew.histories:
             try:
                 self._collector.track(name, self.step, value)
             except Exception as error:
-                self._fail(f"Reading {name} failed", [s.writer for s in self._histories], error)
+                writers = [slot.writer for slot in self._crew.histories]
+                self._crew.fail(f"Reading {name} failed", writers, error)
 
     def end_step(self) -> None:
-        """Serve the writers whose needs are met. Call it again after offers between steps."""
-        if self._schedule.due:
+        """Serve the writers whose needs are met."""
+        if self._team and self._team.is_meeting:
+            self._meet(self._team)
+        elif self._schedule.due:
             self._serve(self._schedule.due)
-            self._raise_if_asked()
+        else:
+            return
+        self._raise_if_asked()
 
     def end_epoch(
         self, metrics: Mapping[str, Any], offer: Callable[[], None] | None = None
@@ -185,31 +215,32 @@ class Monitor:
         if not self._epoch_is_counted:
             self._schedule.end_epoch()
         self._epoch_is_counted = False
-        if offer is not None:
+        # A loop may end epochs on one rank alone, so this must not be part of a meeting.
+        if offer is not None and not (self._team and self._team.is_sharded):
             offer()
         self.offer("epoch_metrics", lambda: metrics)
-        self.end_step()
+        self.serve_between_steps()
+
+    def serve_between_steps(self) -> None:
+        """Serve what was offered after a step had ended, such as a validation batch."""
+        self._serve(self._schedule.due)
+        self._raise_if_asked()
 
     def close(self, error: BaseException | None = None) -> None:
         """End a fit and drain the logs. It is safe to call again."""
         if not self.is_open:
             return
         self.is_open = False
-        had_stopped = self.should_stop
+        cluster, self._cluster, self._team = self._cluster, None, None
         try:
+            if cluster is not None:
+                cluster.leave()
             self._collector.discard()
-            self._serve([slot for slot in self._histories if len(slot.needs) == 1])
-            for writer in self._started[::-1]:
-                self._run(writer, writer.finish, Sample(self.step, findings=self.findings))
-            self._reporter.announce()
+            self._serve([slot for slot in self._crew.histories if slot.is_met_by(())])
         finally:
-            self._schedule.remove(self._started)
-            self._histories, self._started = {}, []
             self._collector = Collector(NumpyKernels())
-            sink, self._sink = self._sink, None
-            if sink is not None:
-                sink.close()
-        if error is None and not had_stopped:
+            self._crew.finish(self.step)
+        if error is None:
             self._raise_if_asked()
 
     def say(self, message: str) -> None:
@@ -219,83 +250,68 @@ class Monitor:
     def unavailable(self, kind: Kind, message: str) -> None:
         """Switch off the writers that need ``kind`` for this fit, and say why if there are any."""
         if self.needs(kind):
-            self._switch_off(
-                [
-                    slot.writer
-                    for slot in self._schedule.slots
-                    if any(need.kind == kind and not need.optional for need in slot.needs.values())
-                ]
-            )
+            self._crew.do_without(kind)
             self.say(message)
 
-    @contextmanager
-    def guard(self, problem: str, writers: Sequence[Writer] = ()) -> Iterator[None]:
+    def guard(self, problem: str) -> AbstractContextManager[None]:
         """Turn an error into one warning that opens with ``problem``, unless ``strict``."""
+        return self._crew.guard(problem)
+
+    def _serve(self, slots: Sequence[Slot], reports: Sequence[Report] = ()) -> None:
+        ready = [slot for slot in slots if slot.is_met_by(self._collector.offered)]
+        collected = Collected()
+        if readers := [slot.writer for slot in ready if slot.needs]:
+            with self._crew.guard("Reading from the device failed", readers):
+                collected = self._collector.collect()
+        self._collector.discard()
+        if self._team and self._team.is_sharded:
+            collected = self._merged(collected, reports)
+        if ready:
+            self._crew.serve(ready, collected, self.step, is_final=not self.is_open)
+
+    def _merged(self, collected: Collected, reports: Sequence[Report]) -> Collected:
+        writers = [slot.writer for slot in self._schedule.needing(*SHARDED_KINDS)]
+        with self._crew.guard("Merging the shards' figures failed", writers):
+            merge_shards(collected, reports)
+            return collected
+        whole: dict[Source, Any] = {
+            k: v for k, v in collected.data.items() if k[0] not in SHARDED_KINDS
+        }
+        return Collected(whole, history=collected.history)
+
+    def _meet(self, team: Team) -> None:
+        with self._talking():
+            reports = team.gather(self._reporter.fatal)
+            self._serve(self._schedule.due, reports)
+            wishes = [self._reporter.fatal, *(report.fatal for report in reports)]
+            next_due = self._schedule.next_step(self._schedule.needing(*SHARDED_KINDS))
+            team.adjourn(self.step, next_due, next(filter(None, wishes), None))
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        """When a rank is lost, carry on without meetings, and let the others know."""
         try:
             yield
-        except Exception as error:
-            self._fail(problem, writers, error)
-
-    def _fail(self, problem: str, writers: Sequence[Writer], error: Exception) -> None:
-        if self._strict or isinstance(error, FindingError):
-            raise error
-        self._switch_off(writers)
-        names = ", ".join(dict.fromkeys(writer.name for writer in writers))
-        outcome = f" Switched off: {names}." if names else ""
-        self.say(
-            f"{problem}: {type(error).__name__}: {str(error).rstrip('.')}.{outcome} "
-            "Training goes on; strict=True shows the traceback."
-        )
-
-    def _switch_off(self, writers: Sequence[Writer]) -> None:
-        self._schedule.remove(writers)
-        slots = self._schedule.slots
-        self._histories = {slot: kept for slot, kept in self._histories.items() if slot in slots}
-
-    def _serve(self, slots: Sequence[Slot]) -> None:
-        ready = [slot for slot in slots if slot.is_met_by(self._collector.offered)]
-        if not ready:
+        except PeerLost as lost:
+            assert self._team and self._cluster
+            outcome = "A finding can no longer stop all ranks together"
+            if self._team.is_sharded:
+                outcome += ", and weights and gradients are left out"
+                self._crew.do_without(*SHARDED_KINDS)
+            self._team = None
             self._collector.discard()
-            return
-        collected = Collected()
-        if any(slot.needs for slot in ready):
-            with self.guard("Reading from the device failed", [s.writer for s in ready if s.needs]):
-                collected = self._collector.collect()
-                self._note_complex(collected)
-        self._collector.discard()
-        for history in self._histories.values():
-            for name, points in collected.history.items():
-                history.setdefault(name, []).extend(points)
+            self._cluster.leave()
+            self.say(f"{lost} {outcome}. Give every rank the same callback.")
 
-        served = []
-        for slot in ready:
-            is_on = slot in self._schedule.slots  # An earlier slot of its writer may have failed.
-            if is_on and slot.is_met_by(collected.data):
-                self._run(slot.writer, slot.writer.write, self._sample(slot, collected))
-                served.append(slot)
-        self._schedule.served(served if self.is_open else [])
-        self._reporter.announce()
-
-    def _sample(self, slot: Slot, collected: Collected) -> Sample:
-        data = {key[0]: collected.data.get(key, {}) for key in slot.needs}
-        if slot in self._histories:
-            data["history"], self._histories[slot] = self._histories[slot], {}
-        missing = collected.without_gradient.get(slot.model, ())
-        return Sample(self.step, slot.model, data, self.findings, missing)
-
-    def _note_complex(self, collected: Collected) -> None:
-        for (kind, _), values in collected.data.items():
-            if kind in TENSOR_KINDS and any(summary.is_complex for summary in values.values()):
-                self.say("Complex tensors are described by their magnitudes.")
-
-    def _run(
-        self, writer: Writer, method: Callable[[Sample], Iterable[Record]], sample: Sample
-    ) -> None:
-        with self.guard(f"The writer {writer.name} failed", [writer]):
-            self._reporter.send(method(sample) or (), self.step, self._sink, None)
+    def _fatal(self) -> Finding | None:
+        if self._team:
+            return self._team.fatal
+        # One rank that stopped alone would leave the others waiting. An error ends the whole job.
+        is_free = self._cluster is None or self._on_finding == "raise"
+        return self._reporter.fatal if is_free else None
 
     def _raise_if_asked(self) -> None:
-        if self._raises and self._reporter.fatal is not None:
-            error = FindingError(self._reporter.fatal)
+        if self._on_finding == "raise" and (fatal := self._fatal()):
+            error = FindingError(fatal)
             self.close(error)
             raise error

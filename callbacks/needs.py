@@ -1,7 +1,9 @@
 """What a writer can ask for."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Literal, get_args
+
+from .images.batches import Pick
 
 # In the order in which they arise during a step.
 Kind = Literal[
@@ -24,8 +26,11 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 #: Offered once for each model, under the names of its parameters or layers.
 MODEL_KINDS = frozenset(KINDS[: KINDS.index("train_batch")]) | {"graph"}
+#: Subject to ``include`` and ``exclude``.
+LAYER_KINDS = MODEL_KINDS - {"inputs", "graph"}
+BATCH_KINDS = frozenset({"train_batch", "valid_batch"})
 #: Reduced by the kernels.
-TENSOR_KINDS = MODEL_KINDS - {"graph"} | {"train_batch", "valid_batch"}
+TENSOR_KINDS = MODEL_KINDS - {"graph"} | BATCH_KINDS
 #: Single numbers, which may still be on the device.
 NUMBER_KINDS = frozenset({"metrics", "learning_rates", "epoch_metrics"})
 
@@ -42,6 +47,7 @@ class Need:
         axes: Sums for each index along each axis.
         probe: The values at a few thousand scattered places, the same ones at every step.
         examples: This many entries from the start of the first axis.
+        pick: For a batch, a function that finds its input, prediction and target.
         optional: Do not wait for it: `Sample` gives an empty mapping in a step that lacks it.
 
     >>> both = Need("weights", median=True) | Need("weights", examples=4)
@@ -56,6 +62,7 @@ class Need:
     axes: bool = False
     probe: bool = False
     examples: int = 0
+    pick: Pick | None = None
     optional: bool = False
 
     def __post_init__(self) -> None:
@@ -65,6 +72,14 @@ class Need:
             object.__setattr__(self, "moments", True)
 
     def __or__(self, other: "Need") -> "Need":
-        names = [measure.name for measure in fields(self)[1:-1]]
-        measures = {name: max(getattr(self, name), getattr(other, name)) for name in names}
-        return Need(self.kind, **measures, optional=self.optional and other.optional)
+        return Need(
+            self.kind,
+            moments=self.moments or other.moments,
+            histogram=self.histogram or other.histogram,
+            median=self.median or other.median,
+            axes=self.axes or other.axes,
+            probe=self.probe or other.probe,
+            examples=max(self.examples, other.examples),
+            pick=self.pick or other.pick,
+            optional=self.optional and other.optional,
+        )

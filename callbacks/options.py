@@ -8,7 +8,7 @@ from .needs import Need
 from .reporter import OnFinding
 from .selection import Patterns, Selection
 from .writer import Cadence, Writer, check_cadence
-from .writers.defaults import memory_writers, vitals_writers
+from .writers.defaults import memory_writers, vitals_writers, with_replacements
 
 
 class VitalsOptions(CallbackBase):
@@ -69,7 +69,6 @@ class VitalsOptions(CallbackBase):
             raise TypeError(f"summary_writer must be a SummaryWriter, not {summary_writer!r}")
         selection = Selection(include, exclude)
         extra = _check_writers(writers)
-        replaced = {writer.name for writer in extra}
         built_in = vitals_writers(cadences, trace_nonfinite)
         options = {
             "log_dir": log_dir,
@@ -82,8 +81,7 @@ class VitalsOptions(CallbackBase):
             "on_finding": on_finding,
             "strict": strict,
         }
-        kept = [writer for writer in built_in if writer.name not in replaced]
-        self._configure(options, [*kept, *extra], selection)
+        self._configure(options, with_replacements(built_in, extra), selection)
 
 
 class MemoryOptions(CallbackBase):

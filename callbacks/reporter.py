@@ -29,6 +29,10 @@ class Reporter:
     def findings(self) -> list[Finding]:
         return list(self._standing.values())
 
+    def rewind(self, step: int) -> None:
+        """Forget the findings of steps that a resumed run is about to repeat."""
+        self._standing = {key: each for key, each in self._standing.items() if each.step <= step}
+
     def say(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)

@@ -19,6 +19,7 @@ class Sample:
         model: The model's name when there are several, else empty.
         findings: The findings that stand, so that one cause can give one finding.
         without_gradient: The trainable parameters that got no gradient in this step.
+        models: The names of all the models of this fit.
 
     >>> sample = Sample(25, "critic", {"metrics": {"train_loss": 0.5}})
     >>> sample.metrics["train_loss"], sample.tag("weights", "fc.bias")
@@ -30,10 +31,14 @@ class Sample:
     data: Mapping[Kind, Mapping[str, Any]] = field(default_factory=dict)
     findings: Sequence[Finding] = ()
     without_gradient: Sequence[str] = ()
+    models: Sequence[str] = ("",)
 
     def tag(self, group: str, name: str = "") -> str:
         """Make a tag, with the model's name after the group when there are several models."""
         return tags.join(group, self.model, name)
+
+    def __contains__(self, kind: Kind) -> bool:
+        return kind in self.data
 
     def __getitem__(self, kind: Kind) -> Mapping[str, Any]:
         if kind not in self.data:
@@ -62,7 +67,7 @@ class Sample:
 
     @property
     def inputs(self) -> Mapping[str, Summary]:
-        """Each tensor that the model was called with."""
+        """What the model was called with, as ``<input>``; in torch, each layer's input too."""
         return self["inputs"]
 
     @property
@@ -97,5 +102,9 @@ class Sample:
 
     @property
     def history(self) -> Mapping[str, Sequence[tuple[int, float]]]:
-        """``(step, value)`` of ``train_loss`` for every step since this writer's last sample."""
+        """``(step, value)`` for every step since this writer's last sample.
+
+        It has ``train_loss``, and where they exist ``loss_scale`` and ``first_weights``, the sum
+        of a small parameter near the input.
+        """
         return cast(Mapping[str, Sequence[tuple[int, float]]], self["history"])

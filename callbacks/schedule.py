@@ -6,8 +6,8 @@ gradient accumulation, alternating networks and several steps per execution.
 """
 
 import sys
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from .needs import KINDS, MODEL_KINDS, Kind, Need
 from .writer import Writer
@@ -23,11 +23,17 @@ def source(kind: Kind, model: str) -> Source:
 
 @dataclass(eq=False)
 class Slot:
-    """The latch of one writer for one model."""
+    """The latch of one writer for one model.
+
+    Attributes:
+        declared: What the writer asks for, in the order in which it arises.
+        needs: The part of that which this fit can give.
+    """
 
     writer: Writer
     model: str
-    needs: dict[Source, Need]
+    declared: dict[Source, Need]
+    needs: dict[Source, Need] = field(default_factory=dict)
     served_step: int | None = None
     served_epoch: int = 0
 
@@ -52,6 +58,25 @@ class Slot:
         return 0 if self.served_step is None else (self.served_step // every + 1) * every
 
 
+def together(slots: Iterable[Slot]) -> dict[Source, Need]:
+    """What must be measured to serve all these slots, each measure once."""
+    return _unite((key, need) for slot in slots for key, need in slot.needs.items())
+
+
+def _unite(needs: Iterable[tuple[Source, Need]]) -> dict[Source, Need]:
+    united: dict[Source, Need] = {}
+    for key, need in needs:
+        united[key] = united[key] | need if key in united else need
+    return united
+
+
+def _slots_of(writer: Writer, models: Sequence[str]) -> Iterator[Slot]:
+    ordered = sorted(writer.needs, key=lambda need: KINDS.index(need.kind))
+    for needs in [[need] for need in ordered] if writer.serves_needs_apart else [ordered]:
+        for model in models if any(need.kind in MODEL_KINDS for need in needs) else [""]:
+            yield Slot(writer, model, _unite((source(need.kind, model), need) for need in needs))
+
+
 class Schedule:
     """The latches of all writers. `advance` costs one comparison while nothing changes.
 
@@ -62,24 +87,21 @@ class Schedule:
 
     def __init__(self, writers: Sequence[Writer]) -> None:
         self._writers = writers
-        self._known: dict[tuple[int, str], Slot] = {}
+        self._known: dict[tuple[int, str, tuple[Source, ...]], Slot] = {}
         self._step = self._epoch = self._next_change = 0
         self.slots: list[Slot] = []
         self.due: list[Slot] = []
         self.wanted: frozenset[Source] = frozenset()
 
-    def plan(self, models: Sequence[str]) -> None:
+    def plan(self, models: Sequence[str], is_leader: bool = True) -> None:
         """Make the slots for a fit. Latches of earlier fits carry on."""
         self.slots = []
         for number, writer in enumerate(self._writers):
-            per_model = any(need.kind in MODEL_KINDS for need in writer.needs)
-            for model in models if per_model else [""]:
-                needs: dict[Source, Need] = {}
-                for need in sorted(writer.needs, key=lambda need: KINDS.index(need.kind)):
-                    key = source(need.kind, model)
-                    needs[key] = needs.get(key, need) | need
-                slot = Slot(writer, model, needs, served_epoch=self._epoch)
-                self.slots.append(self._known.setdefault((number, model), slot))
+            for new in _slots_of(writer, models) if is_leader or writer.on_every_rank else ():
+                new.served_epoch = self._epoch
+                slot = self._known.setdefault((number, new.model, tuple(new.declared)), new)
+                slot.needs = dict(slot.declared)
+                self.slots.append(slot)
         self.due, self.wanted, self._next_change = [], frozenset(), 0
 
     def rewind(self, step: int) -> None:
@@ -101,6 +123,14 @@ class Schedule:
         self._epoch += 1
         self._refresh()
 
+    def needing(self, *kinds: Kind) -> list[Slot]:
+        return [slot for slot in self.slots if any(kind in kinds for kind, _ in slot.needs)]
+
+    def next_step(self, slots: Iterable[Slot]) -> int:
+        """The first step from now on at which any of these slots is due."""
+        steps = (self._step if slot in self.due else slot.next_step() for slot in slots)
+        return min(steps, default=sys.maxsize)
+
     def served(self, slots: Iterable[Slot]) -> None:
         for slot in slots:
             slot.served_step, slot.served_epoch = self._step, self._epoch
@@ -111,8 +141,19 @@ class Schedule:
         self.slots = [slot for slot in self.slots if all(slot.writer is not w for w in writers)]
         self._refresh()
 
+    def forgo(self, kinds: Sequence[Kind]) -> None:
+        """Until the next fit, drop the slots that must have these kinds, and optional needs."""
+        for slot in self.needing(*kinds):
+            if any(need.kind in kinds and not need.optional for need in slot.needs.values()):
+                self.slots.remove(slot)
+            slot.needs = {key: need for key, need in slot.needs.items() if need.kind not in kinds}
+        self._refresh()
+
     def _refresh(self) -> None:
-        self.due = [slot for slot in self.slots if slot.is_due(self._step, self._epoch)]
+        self.due, self._next_change = [], sys.maxsize
+        for slot in self.slots:
+            if slot.is_due(self._step, self._epoch):
+                self.due.append(slot)
+            else:
+                self._next_change = min(self._next_change, slot.next_step())
         self.wanted = frozenset(key for slot in self.due for key in slot.needs)
-        later = (slot.next_step() for slot in self.slots if slot not in self.due)
-        self._next_change = min(later, default=sys.maxsize)

@@ -4,6 +4,8 @@ from collections.abc import Container
 
 TRAIN_LOSS = "metrics/train_loss"
 LEARNING_RATE = "optimizer/lr"
+LOSS_SCALE = "optimizer/loss_scale"
+SKIPPED_STEPS = "optimizer/skipped_steps"
 STEPS_PER_SECOND = "speed/steps_per_second"
 FINDINGS = "findings"
 DIAGNOSTICS = "diagnostics"

@@ -10,6 +10,8 @@ from .records import Record
 from .sample import Sample
 
 Cadence = int | Literal["epoch"] | None
+#: A writer's own argument, which may leave the choice to its class or to the options.
+OwnCadence = Cadence | Literal["default"]
 
 
 def check_cadence(option: str, every: Cadence) -> Cadence:
@@ -30,6 +32,7 @@ class Writer(ABC):
         name: Names it in warnings. A writer with a built-in's name replaces the built-in.
         needs: What to measure. `write` is called once all of it has arisen in one step.
         every: Steps between samples, ``"epoch"``, or None for off. `write` may change it.
+        serves_needs_apart: Call `write` for each need alone, whenever that one arises.
         on_every_rank: Whether it runs in each process of a distributed job, or on rank 0 alone.
 
     >>> from trainvitals.callbacks import Need, Scalar
@@ -45,6 +48,7 @@ class Writer(ABC):
     name: str
     needs: Sequence[Need] = ()
     every: Cadence = 100
+    serves_needs_apart: bool = False
     on_every_rank: bool = False
 
     def __init_subclass__(cls) -> None:
@@ -52,7 +56,7 @@ class Writer(ABC):
         if not hasattr(cls, "name"):
             cls.name = cls.__name__
 
-    def __init__(self, every: Cadence | Literal["default"] = "default") -> None:
+    def __init__(self, every: OwnCadence = "default") -> None:
         if every != "default":
             self.every = check_cadence("every", every)
 

@@ -37,6 +37,7 @@ class Watch:
             raise RuntimeError("this callback is already watching a loop; make one for each loop")
         try:
             self._open_fit()
+            self._on_open()
             self.is_active = True
             self.finished_steps = self._monitor.step
             self._begin_step()
@@ -57,7 +58,9 @@ class Watch:
     def step(self, loss: Any = None, **metrics: Any) -> None:
         """Call this once at the end of each step. A ``MemoryCallback`` ignores the arguments."""
         self._check_active()
-        self._end_step()
+        self.finished_steps += 1
+        self._monitor.end_step()
+        self._carry_on()
 
     def epoch(self, **metrics: Any) -> None:
         """Call this at the end of each epoch, with its metrics, for cadence by ``"epoch"``."""
@@ -70,16 +73,14 @@ class Watch:
         if not self.is_active:
             raise RuntimeError("nothing is being watched: use `with callback.watch(...) as name:`")
 
+    def _on_open(self) -> None:
+        """Prepare what lasts for the whole block."""
+
     def _begin_step(self) -> None:
         self._monitor.begin_step()
 
     def _offer_between_steps(self) -> None:
         """Offer what stays valid after a step has ended."""
-
-    def _end_step(self) -> None:
-        self.finished_steps += 1
-        self._monitor.end_step()
-        self._carry_on()
 
     def _carry_on(self) -> None:
         if self._monitor.should_stop:

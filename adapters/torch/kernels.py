@@ -53,7 +53,7 @@ class TorchKernels:
                 continue
             if internals.is_dtensor(value):
                 shards[name], value = tuple(value.shape), _own_part(value)
-            tensor = _readable(value)
+            tensor = readable(value)
             # The median of a sharded tensor is estimated from its histogram.
             own_need = replace(need, histogram=True) if name in shards and need.median else need
             is_dense = tensor.layout == torch.strided and tensor.numel()
@@ -122,7 +122,7 @@ def _own_part(dtensor: Any) -> Tensor:
     return local.new_empty(0) if is_copy else local
 
 
-def _readable(value: Tensor) -> Tensor:
+def readable(value: Tensor) -> Tensor:
     """An ordinary tensor with the same values; a view wherever that is possible."""
     tensor = internals.plain(value)
     if tensor.is_nested:

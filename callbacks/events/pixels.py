@@ -5,14 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..stats.flat import widen
+from ..images.grid import tile
+from ..images.levels import infer_range, to_levels
 
 _CHANNELS = (1, 3, 4)
-_COLUMNS = 8
-# Resampling and models overshoot, so a range is still recognised up to these limits.
-_MOST_OF_SIGNED_RANGE = 8.0
-_MOST_OF_UNIT_RANGE = 2.0
-_LEAST_OF_UNSIGNED_RANGE = -0.25
 
 
 def to_pixels(array: NDArray[Any], dataformats: str | None) -> NDArray[np.uint8]:
@@ -38,7 +34,7 @@ def to_pixels(array: NDArray[Any], dataformats: str | None) -> NDArray[np.uint8]
             "an image needs pixels with 1, 3 or 4 channels, not {} of {}x{} with {} channels. "
             "Name the axes with dataformats, such as 'HWC'".format(*batch.shape)
         )
-    return _tile(_levels(batch))
+    return tile(to_levels(batch, infer_range(batch)), padding=0)
 
 
 def _infer_axes(shape: tuple[int, ...]) -> str:
@@ -49,30 +45,3 @@ def _infer_axes(shape: tuple[int, ...]) -> str:
         raise ValueError(f"an image must have 2 to 4 axes, not the shape {shape}")
     is_last = shape[-1] in _CHANNELS and shape[-3] not in _CHANNELS
     return ("NHWC" if is_last else "NCHW")[-len(shape) :]
-
-
-def _levels(batch: NDArray[Any]) -> NDArray[np.uint8]:
-    if batch.dtype == np.uint8:
-        return batch
-    values = widen(batch)
-    finite = np.isfinite(values)
-    low, high = values.min(where=finite, initial=0), values.max(where=finite, initial=0)
-    if batch.dtype.kind == "u" and batch.dtype.itemsize == 2 and high > 255:
-        black, white = 0, 65535
-    elif low < _LEAST_OF_UNSIGNED_RANGE and high <= _MOST_OF_SIGNED_RANGE:
-        black, white = -1, 1
-    else:
-        is_unit = high <= (1 if batch.dtype.kind in "iu" else _MOST_OF_UNIT_RANGE)
-        black, white = 0, 1 if is_unit else 255
-    clipped = np.clip(np.nan_to_num(values, nan=black), black, white)
-    return np.asarray(np.rint((clipped - black) * (255 / (white - black))), np.uint8)
-
-
-def _tile(batch: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    count, height, width, channels = batch.shape
-    columns = min(count, _COLUMNS)
-    rows = -(-count // columns)
-    if rows * columns > count:
-        batch = np.pad(batch, [(0, rows * columns - count), (0, 0), (0, 0), (0, 0)])
-    grid = batch.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
-    return grid.reshape(rows * height, columns * width, channels)

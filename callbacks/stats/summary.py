@@ -1,7 +1,10 @@
 """All that a writer learns about one tensor."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -20,11 +23,18 @@ class Traits:
         unit_axis: The axis of a layer's units or an image's channels, if it is known.
         low: The least that the layer can give: 0 for a ReLU, -1 for a tanh.
         high: The most that it can give.
+        labels: The names of a target's classes.
     """
 
     unit_axis: int | None = None
     low: float = -math.inf
     high: float = math.inf
+    labels: tuple[str, ...] = ()
+
+    @property
+    def is_rectifier(self) -> bool:
+        """A ReLU, capped or not. A sigmoid also has zero as its floor, but never gives it."""
+        return self.low == 0 and self.high > 1
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -50,6 +60,34 @@ class Summary:
     is_complex: bool = False
     is_shard: bool = False
     traits: Traits = Traits()
+
+    @property
+    def unit_axis(self) -> int:
+        return -1 if self.traits.unit_axis is None else self.traits.unit_axis
+
+    @property
+    def units(self) -> AxisSums | None:
+        """The sums for each of a layer's units."""
+        return self.axes[self.unit_axis] if self.axes else None
+
+    @classmethod
+    def of_shards(cls, shards: Sequence["Summary"]) -> "Summary":
+        """The whole tensor's summary. Its moments are exact; its median is an estimate."""
+        shape, moments = shards[0].shape, reduce(add, (shard.moments for shard in shards))
+        if moments.size not in (0, math.prod(shape)):
+            raise ValueError(f"the shards of a tensor of shape {shape} hold {moments.size} values")
+        histograms = [shard.buckets for shard in shards if shard.buckets is not None]
+        buckets = reduce(add, histograms) if histograms else None
+        has_median = buckets is not None and moments.count and not moments.nans
+        probes = [shard.probe for shard in shards if shard.probe is not None]
+        return cls(
+            shape,
+            moments,
+            buckets,
+            median=buckets.quantile(0.5) if buckets and has_median else math.nan,
+            probe=np.concatenate(probes) if probes else None,
+            is_complex=shards[0].is_complex,
+        )
 
     def scaled(self, factor: float) -> "Summary":
         """The summary of the tensor times a positive ``factor``."""

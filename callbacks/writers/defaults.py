@@ -1,12 +1,21 @@
 """The writers that the callbacks' options switch on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from .. import health
+from ..health.non_finite import NonFiniteTensorsRule
+from ..health.non_finite_trace import NonFiniteTracer
 from ..writer import Cadence, Writer
+from .activations import ActivationStatsWriter
+from .diagnostics import DiagnosticsWriter
 from .gradient_stats import GradientStatsWriter
 from .histogram import HistogramWriter
+from .image_grid import ImageGridWriter
+from .layout import LayoutWriter
 from .leak_snapshot import LeakSnapshotWriter
+from .loss_scale import LossScaleWriter
 from .scalars import EpochMetricsWriter, ScalarsWriter
+from .update_ratio import UpdateRatioWriter
 
 
 def memory_writers(every: Cadence) -> list[Writer]:
@@ -14,12 +23,50 @@ def memory_writers(every: Cadence) -> list[Writer]:
 
 
 def vitals_writers(every: Mapping[str, Cadence], trace_nonfinite: bool) -> list[Writer]:
-    """``every`` holds each ``*_every`` option by name."""
+    """``every`` holds each ``*_every`` option by name. A cause's rule precedes its effects'."""
+    scalars, gradients = every["scalars_every"], every["gradients_every"]
+    histograms, activations = every["histograms_every"], every["activations_every"]
+    # Reading the tracked losses costs one sync, which these share with the scalars.
+    losses = scalars if isinstance(scalars, int) else health.NonFiniteRule.every
     return [
-        ScalarsWriter(every["scalars_every"]),
-        EpochMetricsWriter("epoch" if every["scalars_every"] else None),
-        GradientStatsWriter(every["gradients_every"]),
-        HistogramWriter("weights", every["histograms_every"]),
-        HistogramWriter("gradients", every["histograms_every"]),
+        ScalarsWriter(scalars),
+        EpochMetricsWriter("epoch" if scalars else None),
+        LossScaleWriter(losses if scalars else None),
+        GradientStatsWriter(gradients),
+        UpdateRatioWriter(gradients),
+        LayoutWriter("epoch" if gradients else None),
+        HistogramWriter("weights", histograms),
+        HistogramWriter("gradients", histograms),
+        HistogramWriter("activations", activations),
+        ActivationStatsWriter(activations),
+        DiagnosticsWriter(activations),
+        ImageGridWriter(every["images_every"]),
+        NonFiniteTracer(1 if trace_nonfinite else None),
+        health.NonFiniteRule(losses),
+        NonFiniteTensorsRule(gradients),
+        health.DeadUnitsRule(activations),
+        health.SaturatedUnitsRule(activations),
+        health.ExplodingGradientRule(gradients),
+        health.VanishingGradientRule(gradients),
+        health.NoGradientRule(gradients),
+        health.NotUpdatingRule(gradients),
+        health.DivergenceRule(losses),
         *memory_writers(every["memory_every"]),
     ]
+
+
+def with_replacements(built_in: Sequence[Writer], extra: Sequence[Writer]) -> list[Writer]:
+    """Put each extra writer in the place of the built-in of its name, or else at the end."""
+    writers, places = list(built_in), {writer.name: n for n, writer in enumerate(built_in)}
+    for writer in extra:
+        place = places.pop(writer.name, None)
+        if place is None:
+            writers.append(writer)
+            continue
+        replaced, writers[place] = writers[place], writer
+        # A built-in that is given only for its settings keeps the cadence of the options.
+        if type(writer) is type(replaced) and replaced.every and "every" not in vars(writer):
+            writer.every = replaced.every
+    if any(writer.name == health.NonFiniteRule.name and not writer.every for writer in extra):
+        writers = [writer for writer in writers if not isinstance(writer, NonFiniteTensorsRule)]
+    return writers

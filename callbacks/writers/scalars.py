@@ -13,6 +13,7 @@ from ..writer import Writer
 class ScalarsWriter(Writer):
     """Writes the step's loss and metrics, the learning rates, and steps per second.
 
+    ``optimizer/lr`` is the largest rate; where they differ, each also has its own curve.
     Speed is wall-clock speed since the last sample, so validation and checkpoints lower it.
     """
 
@@ -28,8 +29,11 @@ class ScalarsWriter(Writer):
     def write(self, sample: Sample) -> Iterator[Record]:
         for name, value in sample.metrics.items():
             yield Scalar(tags.join("metrics", name), value)
-        for name, rate in sample.learning_rates.items():
-            yield Scalar(tags.join(tags.LEARNING_RATE, name), rate)
+        rates = sample.learning_rates
+        if rates:
+            yield Scalar(tags.LEARNING_RATE, max(rates.values()))
+        if len(set(rates.values())) > 1:
+            yield from (Scalar(f"{tags.LEARNING_RATE}/{n}", r) for n, r in rates.items() if n)
         (step, then), now = self._last, perf_counter()
         self._last = sample.step, now
         if sample.step > step and now > then:
@@ -44,7 +48,7 @@ class EpochMetricsWriter(Writer):
     every = "epoch"
 
     def write(self, sample: Sample) -> Iterator[Record]:
-        for name, value in sample.epoch_metrics.items():
-            tag = tags.join("metrics", name)
-            # That tag is each batch's own loss, which an epoch's mean must not be mixed into.
-            yield Scalar(f"{tag}_epoch" if tag == tags.TRAIN_LOSS else tag, value)
+        values = {tags.join("metrics", name): value for name, value in sample.epoch_metrics.items()}
+        if tags.TRAIN_LOSS in values:  # That curve is of single batches.
+            values.setdefault(f"{tags.TRAIN_LOSS}_epoch", values.pop(tags.TRAIN_LOSS))
+        return (Scalar(tag, value) for tag, value in values.items())

@@ -1,0 +1,29 @@
+"""The two fastai callbacks."""
+
+from typing import TYPE_CHECKING
+
+from trainvitals.callbacks.options import MemoryOptions, VitalsOptions
+
+from .follower import ModelFollower
+from .host import IS_FASTAI_1
+
+if TYPE_CHECKING or not IS_FASTAI_1:
+    from .hooks2 import Hooks as Hooks
+else:
+    from .hooks1 import Hooks
+
+
+class VitalsCallback(VitalsOptions, ModelFollower, Hooks):
+    """Fills TensorBoard, and says what is wrong with the run.
+
+    In a distributed job rank 0 writes the model's figures, and every rank watches its own memory.
+
+    >>> cbs = [VitalsCallback("runs/fastai")]  # For a Learner, or for one fit.
+    """
+
+
+class MemoryCallback(MemoryOptions, Hooks):
+    """Finds memory leaks. Each rank of a distributed job watches its own memory.
+
+    >>> cbs = [MemoryCallback("runs/fastai")]
+    """

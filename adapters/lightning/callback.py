@@ -1,0 +1,132 @@
+"""The two Lightning callbacks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from trainvitals.callbacks.needs import Kind
+from trainvitals.callbacks.options import MemoryOptions, VitalsOptions
+
+from ..torch import internals
+from ..torch.observer import CHANNELS_FIRST, Observer
+from ..torch.prediction_tap import PredictionTap
+from .base import LightningCallback
+from .models import split
+
+_UNSUPPORTED_STRATEGIES = ("DeepSpeedStrategy", "FSDPStrategy", "XLAFSDPStrategy")
+_NO_LOSS = (
+    "training_step returns no loss, so metrics/train_loss and the findings about it are left out. "
+    "Return one to get them."
+)
+
+
+class MemoryCallback(MemoryOptions, LightningCallback):
+    """Finds memory leaks. Each rank of a distributed job watches its own memory.
+
+    >>> import lightning
+    >>> trainer = lightning.Trainer(callbacks=[MemoryCallback()])
+    """
+
+
+class VitalsCallback(VitalsOptions, LightningCallback):
+    """Fills TensorBoard, and says what is wrong with the run.
+
+    In a distributed job rank 0 writes the model's figures, and every rank watches its own memory.
+
+    >>> import lightning
+    >>> trainer = lightning.Trainer(callbacks=[VitalsCallback()])
+    """
+
+    _observer: Observer | None = None
+    _prediction: PredictionTap | None = None
+    _reported: Mapping[str, Any] = {}
+
+    def on_train_start(self, trainer: Any, pl_module: nn.Module) -> None:
+        models, optimizers = split(pl_module, trainer.optimizers)
+        self._open_fit(trainer, models)
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
+        self._observer = Observer(self._monitor, models, optimizers, scaler)
+        for strategy in type(trainer.strategy).__mro__:
+            if strategy.__name__ in _UNSUPPORTED_STRATEGIES:
+                self._observer.do_without_parameters(f"{strategy.__name__} is not supported")
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
+        if self._observer:
+            self._observer.begin_step()
+            self._tap_prediction("train_batch", pl_module)
+
+    def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
+        if self._observer and not self._monitor.is_idle:
+            scale = internals.remaining_scale(self._observer.scaler, optimizer)
+            self._observer.before_update(optimizer, scale)
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if not self._observer:
+            return
+        self._offer_batch("train_batch", batch, outputs)
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        if loss is None and not pl_module.automatic_optimization:
+            if self._monitor.needs("history"):
+                self._monitor.say(_NO_LOSS)
+        elif loss is not None and trainer.accumulate_grad_batches != 1:
+            loss = loss * trainer.accumulate_grad_batches  # Lightning has divided it.
+        self._observer.end_step(loss)
+        self._stop_if_asked(trainer)
+
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self._tap_prediction("valid_batch", pl_module)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._monitor.wants("valid_batch"):
+            self._offer_batch("valid_batch", batch, outputs)
+            self._monitor.serve_between_steps()
+
+    def _tap_prediction(self, kind: Kind, module: nn.Module) -> None:
+        self._untap()
+        if self._monitor.wants(kind) and not any(map(internals.is_compiled, module.modules())):
+            self._prediction = PredictionTap([module])
+
+    def _untap(self) -> Any:
+        """Give the prediction that was caught, if any."""
+        tap, self._prediction = self._prediction, None
+        if tap is not None:
+            tap.remove()
+        return tap and tap.seen.get("prediction")
+
+    def _offer_batch(self, kind: Kind, batch: Any, outputs: Any) -> None:
+        prediction = self._untap()
+        offered = {"batch": batch, "prediction": outputs if prediction is None else prediction}
+        self._monitor.offer(kind, offered.copy, traits=CHANNELS_FIRST)
+
+    def _end_epoch(self, trainer: Any) -> None:
+        # Lightning keeps a metric's last value through epochs in which it is not logged.
+        earlier, self._reported = self._reported, dict(trainer.callback_metrics)
+        metrics = {
+            name: value
+            for name, value in self._reported.items()
+            if value is not earlier.get(name) and not name.endswith("_step")
+        }
+        self._monitor.end_epoch(metrics, self._observer and self._observer.offer_weights)
+
+    def _close(self, error: BaseException | None) -> None:
+        self._untap()
+        if self._observer:
+            self._observer.unhook()
+        self._observer, self._reported = None, {}
+        super()._close(error)

@@ -1,0 +1,84 @@
+"""Messages between the ranks of a ``torch.distributed`` job, through its key-value store."""
+
+import contextlib
+import pickle
+import time
+from collections import Counter
+from typing import Any
+
+import torch.distributed
+
+from trainvitals.callbacks.cluster import PeerLost
+
+from . import internals
+
+#: How long to wait for a rank that has never shown up, and for one that has.
+JOIN_SECONDS = 60.0
+ANSWER_SECONDS = 300.0
+_MOST_BYTES = 4 * 2**20  # The TCP store refuses values above 8 MiB.
+
+
+class StoreCluster:
+    """The `Cluster` of one fit. A rank's n-th fit on a channel talks to the others' n-th."""
+
+    def __init__(self, store: Any, rank: int, size: int, channel: str) -> None:
+        self.rank, self.size = rank, size
+        self._store = store
+        self._prefix = f"trainvitals/{channel}/{store.add(f'trainvitals/{channel}/fits/{rank}', 1)}"
+        self._counts: Counter[str] = Counter()
+        store.set(f"{self._prefix}/joined/{rank}", b"")
+
+    @classmethod
+    def join(cls, channel: str) -> "StoreCluster | None":
+        """None unless this process is one of several."""
+        distributed = torch.distributed
+        if not (distributed.is_available() and distributed.is_initialized()):
+            return None
+        rank, size = distributed.get_rank(), distributed.get_world_size()
+        return cls(internals.default_store(), rank, size, channel) if size > 1 else None
+
+    def send(self, rank: int, topic: str, message: Any) -> None:
+        key, data = self._next_key(self.rank, rank, topic), pickle.dumps(message)
+        starts = range(0, len(data), _MOST_BYTES)
+        try:
+            for number, start in enumerate(starts):
+                self._store.set(f"{key}/{number}", data[start : start + _MOST_BYTES])
+            self._store.set(key, str(len(starts)))
+        except RuntimeError as error:
+            raise PeerLost(f"The job's store cannot be reached: {error}.") from error
+
+    def receive(self, rank: int, topic: str) -> Any:
+        key = self._next_key(rank, self.rank, topic)
+        try:
+            self._wait_for(key, rank)
+            parts = [self._take(f"{key}/{number}") for number in range(int(self._take(key)))]
+        except RuntimeError as error:
+            raise PeerLost(f"The job's store cannot be reached: {error}.") from error
+        return pickle.loads(b"".join(parts))
+
+    def leave(self) -> None:
+        # If the process that hosts the store has gone, nobody can be waiting on it.
+        with contextlib.suppress(RuntimeError):
+            self._store.set(f"{self._prefix}/left/{self.rank}", b"")
+
+    def _next_key(self, sender: int, reader: int, topic: str) -> str:
+        lane = f"{self._prefix}/{sender}/{reader}/{topic}"
+        self._counts[lane] += 1
+        return f"{lane}/{self._counts[lane]}"
+
+    def _take(self, key: str) -> bytes:
+        value: bytes = self._store.get(key)
+        self._store.delete_key(key)
+        return value
+
+    def _wait_for(self, key: str, rank: int) -> None:
+        began, pause = time.monotonic(), 1e-4
+        while not self._store.check([key]):
+            if self._store.check([f"{self._prefix}/left/{rank}"]) and not self._store.check([key]):
+                raise PeerLost(f"Rank {rank} has stopped monitoring.")
+            has_joined = self._store.check([f"{self._prefix}/joined/{rank}"])
+            limit = ANSWER_SECONDS if has_joined else JOIN_SECONDS
+            if time.monotonic() - began > limit:
+                raise PeerLost(f"Rank {rank} has not answered in {limit:g} s.")
+            time.sleep(pause)
+            pause = min(2 * pause, 0.01)

@@ -1,0 +1,77 @@
+"""A model's layers, parameters and gradients, under the names that its author gave them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from trainvitals.callbacks import tags
+
+from . import internals
+from .kernels import has_data
+
+_MOST_SENTINEL_VALUES = 4096
+
+
+def named_modules(model: nn.Module) -> dict[str, nn.Module]:
+    """Each module once, with no trace of DDP, FSDP or ``torch.compile`` in its name."""
+    return dict(_walk(model, "", set()))
+
+
+def _walk(module: nn.Module, name: str, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
+    """A wrapper comes before what it wraps, under the same name."""
+    seen.add(id(module))
+    yield name, module
+    for key, child in module.named_children():
+        if id(child) not in seen:
+            path = name if internals.is_wrapped_child(module, key) else _dotted(name, key)
+            yield from _walk(child, path, seen)
+
+
+def _dotted(parent: str, name: str) -> str:
+    return f"{parent}.{name}" if parent else name
+
+
+def parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Each parameter that has data. A tied one goes by its first name."""
+    found: dict[str, nn.Parameter] = {}
+    seen: set[int] = set()
+    for prefix, module in _walk(model, "", set()):
+        for name, parameter in module.named_parameters(recurse=False):
+            if id(parameter) not in seen and has_data(parameter):
+                seen.add(id(parameter))
+                found[tags.distinct(_dotted(prefix, name), found)] = parameter
+    return found
+
+
+def trainable(model: nn.Module, left_out: Collection[int] = ()) -> dict[str, nn.Parameter]:
+    """The parameters that require a gradient, but for those whose ids are ``left_out``."""
+    return {
+        name: parameter
+        for name, parameter in parameters(model).items()
+        if parameter.requires_grad and id(parameter) not in left_out
+    }
+
+
+def parameter_ids(optimizer: Any) -> set[int]:
+    return {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+
+
+def learning_rates(optimizers: Mapping[str, Any]) -> dict[str, Any]:
+    """One rate for each optimizer, or one for each of its groups if it has several."""
+    rates = {}
+    for name, optimizer in optimizers.items():
+        groups = optimizer.param_groups
+        for number, group in enumerate(groups):
+            label = str(group.get("name", f"group_{number}")) if len(groups) > 1 else ""
+            rates[tags.distinct(tags.join(name, label), rates)] = group.get("lr")
+    return rates
+
+
+def sentinel(model: nn.Module) -> Tensor | None:
+    """A small trainable parameter near the input: a NaN made anywhere in backward flows to it."""
+    for parameter in trainable(model).values():
+        is_plain = type(parameter) is nn.Parameter and parameter.is_floating_point()
+        if is_plain and parameter.numel() <= _MOST_SENTINEL_VALUES:
+            return parameter
+    return None

@@ -1,0 +1,177 @@
+"""What the three torch-based adapters share: offering a step's tensors to the Monitor."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from trainvitals.callbacks.monitor import Monitor
+from trainvitals.callbacks.needs import Kind
+from trainvitals.callbacks.stats.summary import Traits
+from trainvitals.callbacks.team import SHARDED_KINDS
+
+from . import internals, modules, sharding
+from .cluster import StoreCluster
+from .forward_tap import ForwardTap
+from .kernels import TorchKernels
+
+FORWARD_KINDS: tuple[Kind, ...] = ("inputs", "activations", "output_gradients")
+CHANNELS_FIRST = dict.fromkeys(("input", "prediction", "target"), Traits(unit_axis=1))
+# A model that sits out this many sampled steps is left alone until its next sample.
+_MOST_IDLE_STEPS = 20
+
+
+def open_fit(
+    open_monitor: Callable[..., Monitor], channel: str, models: Mapping[str, nn.Module], **more: Any
+) -> Monitor:
+    """Call a callback's ``_open`` with torch's kernels and this job's other processes."""
+    cluster = StoreCluster.join(channel)
+    is_sharded = cluster is not None and sharding.is_sharded(models.values())
+    names = list(models) or [""]
+    monitor = open_monitor(TorchKernels(), names, cluster=cluster, is_sharded=is_sharded, **more)
+    if is_sharded and monitor.needs("gradients"):
+        monitor.say(
+            "The model is sharded, so gradient_stats/median_gradient and the inner edges of "
+            "histograms are estimates, merged from each rank's histogram. The rest is exact."
+        )
+    return monitor
+
+
+class Observer:
+    """Follows some models and their optimizers through one fit.
+
+    Attributes:
+        optimizers: By name. Only their ``param_groups`` are read.
+        scaler: The ``GradScaler``, if there is one.
+    """
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        models: Mapping[str, nn.Module],
+        optimizers: Mapping[str, Any],
+        scaler: Any = None,
+    ) -> None:
+        self._monitor = monitor
+        self.models, self.optimizers, self.scaler = models, optimizers, scaler
+        self._tap: ForwardTap | None = None
+        self._idle_steps = dict.fromkeys(models, 0)
+        self._has_seen_forward = self._has_seen_update = False
+        self._sentinel = None
+        with monitor.guard("Inspecting the model failed"):
+            self._rule_out_what_cannot_be_read()
+        monitor.track("loss_scale", internals.loss_scale(scaler))
+
+    def begin_step(self) -> None:
+        """Hook the forward pass if this step samples it. Call it after the Monitor's own."""
+        self.unhook()
+        if self._monitor.is_idle:
+            return
+        wanted = {name: model for name, model in self.models.items() if self._wants_forward(name)}
+        if wanted:
+            with self._monitor.guard("Hooking the layers failed"):
+                self._tap = ForwardTap(self._monitor, wanted, internals.loss_scale(self.scaler))
+
+    def wants_update(self) -> bool:
+        kinds: tuple[Kind, ...] = ("gradients", "old_weights")
+        return any(self._monitor.wants(kind, name) for name in self.models for kind in kinds)
+
+    def before_update(self, optimizer: Any = None, scale: Any = None) -> None:
+        """Offer the gradients and weights that ``optimizer``, or any, is about to use."""
+        if self._monitor.is_idle or not self.wants_update():
+            return
+        self._has_seen_update = True
+        with self._monitor.guard("Reading the optimizer's parameters failed"):
+            for name, parameters in self.updated_by(optimizer).items():
+                self.offer_gradients(name, parameters, scale)
+                self._monitor.offer("old_weights", parameters.copy, model=name)
+
+    def updated_by(self, optimizer: Any) -> dict[str, dict[str, nn.Parameter]]:
+        """Each model's share of an update. Other optimizers' gradients may be stale by now.
+
+        Parameters that no optimizer has stay in, so that a rule can notice them.
+        """
+        own = None if optimizer is None else modules.parameter_ids(optimizer)
+        others = set().union(*map(modules.parameter_ids, self.optimizers.values())) - (own or set())
+        shares = {n: modules.trainable(m, others if own else ()) for n, m in self.models.items()}
+        is_lone = len(self.models) == 1 and len(self.optimizers) == 1
+        return {
+            name: share
+            for name, share in shares.items()
+            if share and (own is None or is_lone or not own.isdisjoint(map(id, share.values())))
+        }
+
+    def offer_gradients(
+        self, model: str, parameters: Mapping[str, nn.Parameter], scale: Any
+    ) -> None:
+        def gradients() -> dict[str, Any]:
+            return {name: parameter.grad for name, parameter in parameters.items()}
+
+        self._monitor.offer("gradients", gradients, model=model, scale=scale)
+
+    def offer_weights(self) -> None:
+        for name, model in self.models.items():
+            self._monitor.offer("weights", partial(modules.parameters, model), model=name)
+
+    def end_step(self, loss: Any, metrics: Mapping[str, Any] | None = None) -> None:
+        monitor = self._monitor
+        monitor.track("train_loss", loss)
+        if not monitor.is_idle:
+            self._finish_forward()
+            self.offer_weights()
+            monitor.offer("metrics", lambda: {"train_loss": loss, **(metrics or {})})
+            monitor.offer("learning_rates", lambda: modules.learning_rates(self.optimizers))
+            if monitor.wants("history") and self._sentinel is None:
+                self._choose_sentinel()
+        if self._sentinel is not None:
+            monitor.track("first_weights", self._sentinel.data.sum())
+        if self.scaler is not None:
+            monitor.track("loss_scale", internals.loss_scale(self.scaler))
+        monitor.end_step()
+
+    def unhook(self) -> None:
+        if self._tap is not None:
+            self._tap.remove()
+            self._tap = None
+
+    def _wants_forward(self, model: str) -> bool:
+        return any(self._monitor.wants(kind, model) for kind in FORWARD_KINDS)
+
+    def _choose_sentinel(self) -> None:
+        """This waits for a step, since lazy layers have no values before their first."""
+        with self._monitor.guard("Inspecting the model failed"):
+            found = (modules.sentinel(model) for model in self.models.values())
+            self._sentinel = next((each for each in found if each is not None), None)
+
+    def _finish_forward(self) -> None:
+        if self._tap is None:
+            return
+        seen = self._tap.models_seen
+        self.unhook()
+        self._has_seen_forward |= bool(seen)
+        if self._has_seen_update and not self._has_seen_forward:
+            self._do_without_forward("no layer of the model ran where a hook could see it")
+        for name in filter(self._wants_forward, self.models):
+            self._idle_steps[name] = 0 if name in seen else self._idle_steps[name] + 1
+            if self._idle_steps[name] >= _MOST_IDLE_STEPS:
+                self._monitor.offer("activations", dict, model=name)
+
+    def _rule_out_what_cannot_be_read(self) -> None:
+        everything = [module for model in self.models.values() for module in model.modules()]
+        if any(map(internals.is_compiled, everything)):
+            self._do_without_forward("the model is compiled, and hooks would change how it runs")
+        if scheme := sharding.unsupported_scheme(self.models.values()):
+            self.do_without_parameters(f"{scheme} is not supported")
+
+    def do_without_parameters(self, reason: str) -> None:
+        for kind in SHARDED_KINDS:
+            self._monitor.unavailable(kind, f"Weights and gradients are left out: {reason}.")
+
+    def _do_without_forward(self, reason: str) -> None:
+        message = (
+            f"Activations are unavailable: {reason}. Train uncompiled to see them, or set "
+            "activations_every=None."
+        )
+        for kind in FORWARD_KINDS:
+            self._monitor.unavailable(kind, message)

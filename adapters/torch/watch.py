@@ -1,0 +1,161 @@
+"""The ``with`` block of a hand-written torch loop."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+from trainvitals.callbacks.monitor import Monitor
+
+from ..loop.watch import Watch
+from . import internals
+from .observer import CHANNELS_FIRST, Observer
+from .prediction_tap import PredictionTap
+
+
+class ModelWatch(Watch):
+    """Reads gradients just before each sampled ``optimizer.step()``."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        open_fit: Callable[[], object],
+        models: Mapping[str, nn.Module],
+        optimizers: Mapping[str, torch.optim.Optimizer],
+        scaler: Any,
+    ) -> None:
+        super().__init__(monitor, open_fit)
+        self._models, self._optimizers, self._scaler = models, optimizers, scaler
+        self._hooks: list[RemovableHandle | PredictionTap] = []
+        self._prediction: PredictionTap | None = None
+        self._read_early: set[str] = set()
+
+    def step(self, loss: Any = None, **metrics: Any) -> None:
+        """Call this once at the end of each batch, after any ``optimizer.step()``.
+
+        Args:
+            loss: This batch's loss, unscaled. It stays on the device until a sample is due.
+            **metrics: More numbers, which are written as ``metrics/<name>``.
+        """
+        self._check_active()
+        if not self._monitor.is_idle:
+            self._finish_sampled_step()
+        self.finished_steps += 1
+        self._observer.end_step(loss, metrics)
+        self._carry_on()
+
+    def gradients(self, model: str | None = None, *, scale: float | None = None) -> None:
+        """Read the gradients now, as before clipping them, rather than at ``optimizer.step()``.
+
+        It costs nothing on a step that is not sampled. If no optimizer then steps, as in
+        mid-accumulation or after an overflow, the reading is dropped.
+
+        Args:
+            model: The name of one of several models. By default, all that have gradients.
+            scale: A factor that the gradients still carry. That of ``watch``'s scaler is known.
+        """
+        self._check_active()
+        if model is not None and model not in self._models:
+            raise ValueError(f"model must be one of {list(self._models)}, not {model!r}")
+        if self._monitor.is_idle or not self._observer.wants_update():
+            return
+        for name in self._read_early & ({model} if model else self._models.keys()):
+            self._monitor.retract("gradients", name)  # The later reading is the one that was meant.
+        for optimizer in self._optimizers.values() or [None]:
+            carried = internals.remaining_scale(self._scaler, optimizer) if scale is None else scale
+            for name, parameters in self._observer.updated_by(optimizer).items():
+                if model in (None, name):
+                    self._observer.offer_gradients(name, parameters, carried)
+                    self._read_early.add(name)
+
+    def images(
+        self, input: Any, prediction: Any = None, target: Any = None, *, valid: bool = False
+    ) -> None:
+        """Show this batch, if ``images_every`` has one due.
+
+        Without it, the training grids show what the model was given and gave, and the target of
+        a loss module. Validation batches are shown only through this, with ``valid=True``.
+        """
+        self._check_active()
+        batch = {"input": input, "prediction": prediction, "target": target}
+        if not valid:
+            self._monitor.offer("train_batch", batch.copy, traits=CHANNELS_FIRST)
+            self._prediction = None
+        elif self._monitor.wants("valid_batch"):
+            self._monitor.withdraw_step()
+            self._monitor.offer("valid_batch", batch.copy, traits=CHANNELS_FIRST)
+            self._monitor.serve_between_steps()
+            self._carry_on()
+
+    def _on_open(self) -> None:
+        self._observer = Observer(self._monitor, self._models, self._optimizers, self._scaler)
+
+    def _begin_step(self) -> None:
+        self._unhook()
+        self._monitor.begin_step()
+        self._observer.begin_step()
+        if self._monitor.is_idle:
+            return
+        if self._observer.wants_update():
+            optimizers = self._optimizers.values()
+            self._hooks += [each.register_step_pre_hook(self._before_step) for each in optimizers]
+        if self._monitor.wants("train_batch"):
+            self._prediction = PredictionTap(self._models.values(), torch.is_grad_enabled)
+            self._hooks.append(self._prediction)
+
+    def _offer_between_steps(self) -> None:
+        self._observer.offer_weights()
+
+    def _before_step(
+        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if torch.compiler.is_compiling():
+            return None
+        closure = kwargs.get("closure") or next(filter(callable, args[1:2]), None)
+        if closure is None:
+            self._offer_update(optimizer)
+            return None
+
+        # The gradients arise inside the closure. Its first call is at the step's starting weights.
+        def observed_closure() -> Any:
+            loss = closure()
+            self._offer_update(optimizer)
+            return loss
+
+        return (args[0], *args[2:]), {**kwargs, "closure": observed_closure}
+
+    def _offer_update(self, optimizer: torch.optim.Optimizer) -> None:
+        # A scaler leaves it to a fused optimizer to unscale, and to skip the step on overflow.
+        scale = getattr(optimizer, "grad_scale", None)
+        if scale is None and hasattr(optimizer, "found_inf"):
+            scale = 1.0
+        self._observer.before_update(optimizer, scale)
+        if self._read_early:
+            self._read_early -= self._observer.updated_by(optimizer).keys()
+
+    def _has_gradients(self) -> list[bool]:
+        wanted = [m for name, m in self._models.items() if self._monitor.wants("gradients", name)]
+        return [parameter.grad is not None for model in wanted for parameter in model.parameters()]
+
+    def _finish_sampled_step(self) -> None:
+        if self._prediction and self._prediction.seen:
+            self._monitor.offer("train_batch", self._prediction.seen.copy, traits=CHANNELS_FIRST)
+        if self._optimizers:
+            for name in self._read_early:
+                self._monitor.retract("gradients", name)
+        elif any(self._has_gradients()) and not self._read_early:
+            self.gradients()
+
+    def _unhook(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+        self._prediction = None
+        self._read_early.clear()
+
+    def _close(self, error: BaseException | None) -> None:
+        self._unhook()
+        if self.is_active:
+            self._observer.unhook()
+        super()._close(error)

@@ -1,0 +1,128 @@
+"""Runs the writers of a fit, so that one that fails costs only itself."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from .alerts import FindingError, VitalsWarning
+from .collector import Collected, History
+from .events.async_writer import AsyncWriter
+from .needs import TENSOR_KINDS, Kind
+from .records import Record
+from .reporter import Reporter
+from .sample import Sample
+from .schedule import HISTORY, Schedule, Slot
+from .writer import Writer
+
+#: Opens a folder inside the run's, or the run's own for the empty name.
+OpenSink = Callable[[str], AsyncWriter]
+
+
+class Crew:
+    """The writers that are switched on, and the sinks of their records.
+
+    Attributes:
+        histories: The tracked numbers that each slot which needs them has not yet seen.
+    """
+
+    def __init__(self, schedule: Schedule, reporter: Reporter, strict: bool) -> None:
+        self._schedule = schedule
+        self._reporter = reporter
+        self._strict = strict
+        self._models: Sequence[str] = ()
+        self._rank: int | None = None
+        self._started: list[Writer] = []
+        self._sinks: dict[str, AsyncWriter] = {}
+        self.histories: dict[Slot, History] = {}
+
+    def start(
+        self, step: int, models: Sequence[str], open_sink: OpenSink, rank: int | None
+    ) -> None:
+        """``rank`` is None unless there are several processes."""
+        self._models, self._rank = tuple(models), rank
+        self.histories = {slot: {} for slot in self._schedule.slots if HISTORY in slot.needs}
+        writers = {id(slot.writer): slot.writer for slot in self._schedule.slots}.values()
+        with self.guard("Nothing will be logged, though findings are still reported"):
+            for folder in sorted(
+                {self._folder(w) for w in writers} | ({""} if rank is None else set())
+            ):
+                self._sinks[folder] = open_sink(folder)
+        for writer in writers:
+            self._started.append(writer)
+            self._run(writer, writer.start, Sample(step, models=self._models))
+        self._reporter.announce()
+
+    def serve(self, slots: Sequence[Slot], collected: Collected, step: int, is_final: bool) -> None:
+        for history in self.histories.values():
+            for name, points in collected.history.items():
+                history.setdefault(name, []).extend(points)
+        served = []
+        for slot in slots:
+            is_on = slot in self._schedule.slots  # An earlier slot of its writer may have failed.
+            if is_on and slot.is_met_by(collected.data):
+                self._run(slot.writer, slot.writer.write, self._sample(slot, collected, step))
+                served.append(slot)
+        self._schedule.served([] if is_final else served)
+        self._reporter.announce()
+        for (kind, _), values in collected.data.items():
+            if kind in TENSOR_KINDS and any(summary.is_complex for summary in values.values()):
+                self._reporter.say("Complex tensors are described by their magnitudes.")
+
+    def finish(self, step: int) -> None:
+        """Every writer finishes and every sink closes, whatever any of them raises."""
+        writers, self._started = self._started, []
+        with ExitStack() as cleanup:
+            cleanup.callback(self._reporter.announce)
+            cleanup.callback(self._sinks.clear)
+            cleanup.callback(self._switch_off, writers)
+            for sink in self._sinks.values():
+                cleanup.callback(sink.close)
+            for writer in writers:
+                sample = Sample(step, findings=self._reporter.findings, models=self._models)
+                cleanup.callback(self._run, writer, writer.finish, sample)
+
+    def do_without(self, *kinds: Kind) -> None:
+        """Switch off the writers that must have these kinds; the rest stop asking for them."""
+        self._schedule.forgo(kinds)
+        self._switch_off([])
+
+    @contextmanager
+    def guard(self, problem: str, writers: Sequence[Writer] = ()) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fail(problem, writers, error)
+
+    def fail(self, problem: str, writers: Sequence[Writer], error: Exception) -> None:
+        # A VitalsWarning is only ever raised because the user has turned warnings into errors.
+        if self._strict or isinstance(error, FindingError | VitalsWarning):
+            raise error
+        self._switch_off(writers)
+        names = ", ".join(dict.fromkeys(writer.name for writer in writers))
+        outcome = f" Switched off: {names}." if names else ""
+        self._reporter.say(
+            f"{problem}: {type(error).__name__}: {str(error).rstrip('.')}.{outcome} "
+            "Training goes on; strict=True shows the traceback."
+        )
+
+    def _switch_off(self, writers: Sequence[Writer]) -> None:
+        self._schedule.remove(writers)
+        slots = self._schedule.slots
+        self.histories = {slot: kept for slot, kept in self.histories.items() if slot in slots}
+
+    def _sample(self, slot: Slot, collected: Collected, step: int) -> Sample:
+        data = {need.kind: collected.data.get(key, {}) for key, need in slot.declared.items()}
+        if slot in self.histories:
+            data["history"], self.histories[slot] = self.histories[slot], {}
+        missing = collected.without_gradient.get(slot.model, ())
+        return Sample(step, slot.model, data, self._reporter.findings, missing, self._models)
+
+    def _folder(self, writer: Writer) -> str:
+        return f"rank_{self._rank}" if writer.on_every_rank and self._rank is not None else ""
+
+    def _run(
+        self, writer: Writer, method: Callable[[Sample], Iterable[Record]], sample: Sample
+    ) -> None:
+        sink = self._sinks.get(self._folder(writer))
+        rank = self._rank if writer.on_every_rank else None
+        with self.guard(f"The writer {writer.name} failed", [writer]):
+            self._reporter.send(method(sample) or (), sample.step, sink, rank)

@@ -1,0 +1,56 @@
+"""Where a run is logged."""
+
+import sys
+from datetime import datetime
+from itertools import count
+from os import fspath
+from pathlib import Path
+from typing import Any
+
+from .cluster import Cluster, PeerLost
+from .escape import printable
+
+
+def expand(log_dir: str) -> Path | str:
+    """A URL stays a string, since a Path would lose one of its slashes."""
+    return log_dir if "://" in log_dir else Path(log_dir).expanduser()
+
+
+def inside(log_dir: Path | str, name: str) -> Path | str:
+    if isinstance(log_dir, Path):
+        return log_dir / name
+    return f"{log_dir.rstrip('/')}/{name}" if name else log_dir
+
+
+def choose_folder(
+    given: Path | str | None, default: str | None, summary_writer: Any, cluster: Cluster | None
+) -> Path | str:
+    """The run's folder, which is the same on every rank."""
+    if cluster is not None and cluster.rank:
+        try:
+            return given or (expand(default) if default else cluster.receive(0, "folder"))
+        except PeerLost:
+            cluster = None
+    folder = given
+    if folder is None and hasattr(summary_writer, "get_logdir"):
+        folder = expand(fspath(summary_writer.get_logdir()))
+    if folder is None:
+        folder = expand(default) if default else _new_dated_folder()
+        print(printable(f"trainvitals: logging to {folder}"), file=sys.stderr)
+    if cluster is not None:
+        for rank in range(1, cluster.size):
+            cluster.send(rank, "folder", folder)
+    return folder
+
+
+def _new_dated_folder() -> Path:
+    stem = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    Path("runs").mkdir(exist_ok=True)
+    for number in count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}_{number}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder

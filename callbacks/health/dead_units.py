@@ -1,0 +1,48 @@
+"""The ``dead-units`` rule."""
+
+from ..needs import Need
+from ..sample import Sample
+from .units import StuckUnitsRule, Units, layer_before
+
+
+class DeadUnitsRule(StuckUnitsRule):
+    """Fires when ``share`` of a layer's units never activate in ``samples`` batches running.
+
+    A rectifier's unit is dead when it gives only zeros. Where the rectifier is a function call
+    that no hook sees, a unit is dead when it is never positive and gets no gradient at all.
+
+    >>> DeadUnitsRule(share=0.5).name
+    'dead-units'
+    """
+
+    name = "dead-units"
+    needs = (Need("activations", axes=True), Need("output_gradients", axes=True, optional=True))
+
+    def stuck_units(self, sample: Sample) -> dict[str, Units]:
+        stuck: dict[str, Units] = {}
+        layers = list(sample.activations.items())
+        for position, (layer, output) in enumerate(layers):
+            if output.units is None:
+                continue
+            gradient = sample.output_gradients.get(layer)
+            feeds_rectifier = any(
+                after.traits.is_rectifier for _, after in layers[position + 1 :][:1]
+            )
+            if output.traits.is_rectifier:
+                stuck[layer] = output.units.absolute == 0
+            elif gradient is not None and gradient.axes and not feeds_rectifier:
+                passes_gradient = gradient.axes[output.unit_axis].absolute != 0
+                # Zeros that a dead layer further up passes on are not this layer's fault.
+                is_negative = (output.units.positive == 0) & (output.units.total < 0)
+                stuck[layer] = is_negative & ~passes_gradient
+        return stuck
+
+    def describe(self, sample: Sample, layer: str, counted: str) -> str:
+        source = (
+            layer_before(sample, layer) if sample.activations[layer].traits.is_rectifier else None
+        )
+        near = f" (the layer before it is {source})" if source else ""
+        return (
+            f"{counted} never activate, so they cannot learn. Check the initialisation and bias of "
+            f"what feeds them{near}, lower the learning rate, or use a leaky activation."
+        )

@@ -1,0 +1,98 @@
+"""The ``not-updating`` rule."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..needs import Need
+from ..records import Record
+from ..sample import Sample
+from ..stats.moments import Moments
+from ..writer import OwnCadence
+from .rule import Rule, check_range, few
+
+# An update must be this many times float32's resolution before we expect it to show.
+_VISIBLE = 10 * float(np.finfo(np.float32).eps)
+_TYPICAL_RATE = 1e-3
+
+
+@dataclass
+class _Unchanged:
+    moments: Moments
+    since: int
+    samples: int = 0
+    pushes: int = 0
+
+
+@dataclass
+class _Record:
+    changed: set[str] = field(default_factory=set)
+    unchanged: dict[str, _Unchanged] = field(default_factory=dict)
+
+
+class NotUpdatingRule(Rule[_Record]):
+    """Fires when a parameter has never changed, in ``samples`` samples over ``steps`` steps.
+
+    A sample counts only if the gradient times the learning rate is large enough to show in
+    float32. Changes are seen in the exact moments of the whole tensor, so one moved row is enough.
+
+    >>> NotUpdatingRule(steps=200).name
+    'not-updating'
+    """
+
+    name = "not-updating"
+    needs = (
+        Need("gradients", moments=True),
+        Need("weights", moments=True),
+        Need("learning_rates", optional=True),
+    )
+    recheck = 10
+
+    def __init__(self, every: OwnCadence = "default", *, samples: int = 3, steps: int = 15) -> None:
+        super().__init__(every)
+        self.samples = check_range("samples", samples, 1)
+        self.steps = check_range("steps", steps, 0)
+
+    def new_state(self) -> _Record:
+        return _Record()
+
+    def check(self, sample: Sample, state: _Record) -> Iterator[Record]:
+        rate = min(sample.learning_rates.values(), default=_TYPICAL_RATE)
+        stuck = []
+        for name, gradient in sample.gradients.items():
+            if name in state.changed or name not in sample.weights:
+                continue
+            weights = sample.weights[name].moments
+            seen = state.unchanged.setdefault(name, _Unchanged(weights, sample.step))
+            if weights != seen.moments:
+                state.changed.add(name)
+                del state.unchanged[name]
+                continue
+            seen.samples += 1
+            # Adaptive optimizers move by about the rate, however large the gradient.
+            seen.pushes += rate * min(_peak(gradient.moments), 1.0) > _VISIBLE * _peak(weights)
+            if seen.pushes >= self.samples and sample.step - seen.since >= self.steps:
+                stuck.append(name)
+            elif seen.samples < self.samples:
+                self.suspect(sample)
+
+        if (standing := self.standing(sample)) and state.changed >= {
+            *standing.details["parameters"]
+        }:
+            yield from self.withdraw(sample, "it has changed since")
+        if stuck:
+            yield from self.report(
+                sample,
+                stuck[0],
+                f"{stuck[0]} gets gradients, but has not changed since step "
+                f"{state.unchanged[stuck[0]].since}"
+                + (f"; nor has {few(stuck[1:])}. " if stuck[1:] else ". ")
+                + "Check that the optimizer has it, also after a layer was replaced or unfrozen. "
+                "Weights held in half precision also round small updates away.",
+                parameters=stuck,
+            )
+
+
+def _peak(moments: Moments) -> float:
+    return max(-moments.minimum, moments.maximum, 0.0)

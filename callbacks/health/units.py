@@ -1,0 +1,99 @@
+"""What the rules about dead and saturated units share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import tags
+from ..records import Record
+from ..sample import Sample
+from ..stats.summary import Summary
+from ..writer import OwnCadence
+from .rule import Rule, check_range, few
+
+Units = NDArray[np.bool_]
+# With fewer, chance alone can make most of a layer look stuck.
+_MIN_UNITS = 8
+_MIN_VALUES_PER_UNIT = 32
+_MAX_LISTED_UNITS = 1024
+
+
+@dataclass
+class Suspect:
+    """A layer whose ``units`` have been stuck in every sample from step ``since`` on."""
+
+    units: Units
+    since: int
+    samples: int = 0
+    values_per_unit: int = 0
+
+
+class StuckUnitsRule(Rule[dict[str, Suspect]]):
+    """Reports the first layer in which the same units are stuck, sample after sample."""
+
+    every = 500
+
+    def __init__(
+        self, every: OwnCadence = "default", *, share: float = 0.8, samples: int = 3
+    ) -> None:
+        super().__init__(every)
+        self.share = check_range("share", share, 0, 1)
+        self.samples = check_range("samples", samples, 0)
+
+    @abstractmethod
+    def stuck_units(self, sample: Sample) -> Mapping[str, Units]:
+        """For each layer that can get stuck, the units that are stuck in this sample."""
+
+    @abstractmethod
+    def describe(self, sample: Sample, layer: str, counted: str) -> str:
+        """The message, given a phrase such as ``30 of the 32 units of relu``."""
+
+    def new_state(self) -> dict[str, Suspect]:
+        return {}
+
+    def check(self, sample: Sample, state: dict[str, Suspect]) -> Iterator[Record]:
+        earlier, standing = dict(state), self.standing(sample)
+        state.clear()
+        for layer, units in self.stuck_units(sample).items():
+            is_reported = standing and standing.subject == tags.join(sample.model, layer)
+            if is_reported and units.mean() < self.share / 2:
+                yield from self.withdraw(sample, f"only {units.mean():.0%} of its units still are")
+            suspect = earlier.get(layer)
+            if suspect is None or suspect.units.shape != units.shape:
+                suspect = Suspect(units, sample.step)
+            suspect.units = suspect.units & units
+            suspect.samples += 1
+            suspect.values_per_unit += values_per_unit(sample.activations[layer])
+            if units.size >= _MIN_UNITS and suspect.units.mean() >= self.share:
+                state[layer] = suspect
+        if not state:
+            return
+        layer, suspect = next(iter(state.items()))
+        if suspect.samples < self.samples or suspect.values_per_unit < _MIN_VALUES_PER_UNIT:
+            self.suspect(sample)
+            return
+        indices = np.flatnonzero(suspect.units).tolist()
+        counted = f"{len(indices)} of the {suspect.units.size} units of {layer}"
+        later = f" So are most units of {few(list(state)[1:])}." if len(state) > 1 else ""
+        yield from self.report(
+            sample,
+            layer,
+            self.describe(sample, layer, counted) + later,
+            suspect.since,
+            units=indices[:_MAX_LISTED_UNITS],
+            unit_count=suspect.units.size,
+            fraction=float(suspect.units.mean()),
+        )
+
+
+def values_per_unit(summary: Summary) -> int:
+    return 0 if summary.units is None else summary.units.count
+
+
+def layer_before(sample: Sample, layer: str) -> str | None:
+    names = list(sample.activations)
+    position = names.index(layer)
+    return names[position - 1] if position else None

@@ -1,0 +1,1 @@
+"""From batches of any shape to pictures that a person can read."""

@@ -1,0 +1,46 @@
+"""From values on any scale to levels 0 to 255."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..stats.flat import widen
+
+Range = tuple[float, float]
+
+# Resampling and models overshoot a little. Up to here, values are still taken as 0..1 or -1..1.
+_MOST_OF_UNIT_RANGE = 2.0
+_MOST_OF_SIGNED_RANGE = 1.5
+_LEAST_OF_UNSIGNED_RANGE = -0.25
+_MOST_OF_STANDARDISED = 32
+
+
+def infer_range(array: NDArray[Any]) -> Range:
+    """The values of black and white.
+
+    >>> [infer_range(np.array(ends)) for ends in ([0, 1.02], [-1, 0.9], [0, 200.0], [-2.0, 3.0])]
+    [(0, 1), (-1, 1), (0, 255), (-2.0, 3.0)]
+    """
+    if array.dtype == np.uint8:
+        return 0, 255
+    values = widen(array)
+    finite = np.isfinite(values)
+    low = float(values.min(where=finite, initial=0))
+    high = float(values.max(where=finite, initial=0))
+    peak = max(-low, high)
+    if low < _LEAST_OF_UNSIGNED_RANGE and peak <= _MOST_OF_SIGNED_RANGE:
+        return -1, 1
+    is_standardised = low < _LEAST_OF_UNSIGNED_RANGE and high < _MOST_OF_STANDARDISED
+    if is_standardised or peak > 255 * _MOST_OF_UNIT_RANGE:
+        return low, high
+    return 0, 255 if high > (1 if array.dtype.kind in "iu" else _MOST_OF_UNIT_RANGE) else 1
+
+
+def to_levels(array: NDArray[Any], ends: Range) -> NDArray[np.uint8]:
+    """Values outside the range clip, and NaN is black."""
+    black, white = ends
+    if array.dtype == np.uint8 and ends == (0, 255):
+        return array
+    clipped = np.clip(np.nan_to_num(widen(array), nan=black), black, white)
+    return np.asarray(np.rint((clipped - black) * (255 / (white - black))), np.uint8)

@@ -1,0 +1,25 @@
+"""Statistics of each layer's output."""
+
+from collections.abc import Iterator
+
+from ..needs import Need
+from ..records import Record, Scalar
+from ..sample import Sample
+from ..writer import Writer
+
+
+class ActivationStatsWriter(Writer):
+    """Writes each layer's mean, deviation, and the share of its units that gave only zeros."""
+
+    name = "activation_stats"
+    needs = (Need("activations", moments=True, axes=True),)
+    every = 500
+
+    def write(self, sample: Sample) -> Iterator[Record]:
+        for layer, output in sample.activations.items():
+            tag = sample.tag("activation_stats", layer)
+            if output.moments.count:
+                yield Scalar(f"{tag}/mean", output.moments.mean)
+                yield Scalar(f"{tag}/std", output.moments.std)
+            if output.units is not None:
+                yield Scalar(f"{tag}/dead_fraction", float((output.units.absolute == 0).mean()))

@@ -1,0 +1,41 @@
+"""The per-dimension report of one step, for the Text tab."""
+
+from collections.abc import Iterator
+
+from .. import tags
+from ..diagnostics.report import Figures, report_lines
+from ..escape import code_block
+from ..needs import Need
+from ..records import Record, Text
+from ..sample import Sample
+from ..writer import Writer
+
+
+class DiagnosticsWriter(Writer):
+    """Writes ``mean-abs`` and ``pos-ratio`` along every dimension of every stream."""
+
+    name = "diagnostics"
+    every = 500
+    needs = (
+        Need("activations", axes=True),
+        Need("output_gradients", axes=True, optional=True),
+        Need("gradients", axes=True, optional=True),
+        Need("weights", axes=True, optional=True),
+    )
+
+    def write(self, sample: Sample) -> Iterator[Record]:
+        groups = {
+            "output": sample.activations,
+            "grad[0]": sample.output_gradients,
+            "param_grad": sample.gradients,
+            "param_value": sample.weights,
+        }
+        streams = {
+            f"{name}.{suffix}": [
+                Figures.of_sums(dim, sums) for dim, sums in enumerate(summary.axes)
+            ]
+            for suffix, summaries in groups.items()
+            for name, summary in summaries.items()
+        }
+        if lines := list(report_lines(streams)):
+            yield Text(sample.tag(tags.DIAGNOSTICS), code_block("\n".join(lines)))

@@ -150,9 +150,8 @@ def _how_much(leak: Leak, pace: Pace) -> str:
 
 
 def _what(holder: Holder, unit: str) -> str:
-    kind, item = (n.removeprefix("builtins.") for n in (holder.contents.kind, holder.contents.item))
-    kind, item = (name if len(name) < 32 else name.rpartition(".")[2] for name in (kind, item))
-    noun = kind.removeprefix("collections.") + ("" if item == kind else f" of {item}")
+    kind, item = map(_familiar, (holder.contents.kind, holder.contents.item))
+    noun = kind + ("" if item == kind else f" of {item}")
     noun = f"{'an' if noun[0] in 'aeioAEIO' else 'a'} {noun}"
     noun += f" in {holder.scope}()" if holder.scope else ""
     if holder.item_rate >= 0.95:
@@ -165,6 +164,12 @@ def _what(holder: Holder, unit: str) -> str:
     else:
         gain = f"{amount(holder.rate)} a {unit}"
     return f"{holder.name}, {noun}, gains {gain}"
+
+
+def _familiar(name: str) -> str:
+    """Drop a type's module where it says little, or is long."""
+    module, _, bare = name.rpartition(".")
+    return bare if module in ("builtins", "collections", "__main__") or len(name) > 31 else name
 
 
 def _advice(holder: Holder) -> str:

@@ -55,7 +55,9 @@ def accumulated_gradient(optimizer: Any, variable: Any) -> Any:
 
 def hand_back_jax_state(model: Any, state: Sequence[Any]) -> None:
     """Do what ``fit`` does once a step returns. Until then the model holds donated buffers."""
-    vars(model)["_jax_state"] = {
+    attributes = vars(model)
+    attributes["_jax_state_synced"] = False
+    attributes["_jax_state"] = {
         "trainable_variables": state[0],
         "non_trainable_variables": state[1],
         "optimizer_variables": state[2],

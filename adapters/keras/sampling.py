@@ -55,12 +55,12 @@ class SampledFit(Fit):
         monitor = self.monitor
         return not monitor.is_idle and any(monitor.wants(*source) for source in self._sources)
 
-    def foresees_sample(self, count: int) -> bool:
-        """Whether any of the next ``count`` steps will."""
+    def foresees_sample(self, count: int, reach: int) -> bool:
+        """Whether one of the next ``count`` steps will, within ``reach`` or as its epoch ends."""
         if self._sources and self.by_epoch and self.done < (self.length or 0) <= self.done + count:
             return True
         monitor, step = self.monitor, self.monitor.step
-        monitor.begin_step(step + count)
+        monitor.begin_step(step + min(count, reach))
         wanted = self.wants_sample()
         monitor.step = step + 1
         monitor.withdraw_step()

@@ -5,6 +5,7 @@ step here rather than in ``on_train_batch_end`` has three gains: Keras need not 
 to make floats of the logs, an error in the step is seen, and other callbacks find no hook.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from .backends.base import Feed, State
@@ -12,6 +13,9 @@ from .hooks import Seen
 from .recorder import Recorder
 from .sampled_step import SampledStep
 from .sampling import SampledFit, Shown
+
+# A sample that lies deeper in an execution waits for the next one, rather than repeat many batches.
+_PREVIEW_REACH = 8
 
 
 class Tap:
@@ -87,23 +91,48 @@ class Tap:
     def _steps(self, feed: Feed, most: int) -> Any:
         """An execution in which a sample falls is run batch by batch."""
         recorder, fit = self._recorder(), self._fits[0]
-        is_split = recorder.is_always_full or any(f.foresees_sample(most) for f in self._fits)
-        if is_split and not recorder.obstacle:
-            for batch in self._backend.take(feed, most):
-                for fit in self._fits:
-                    fit.begin()
-                logs = self._sample(batch)
-            return logs
         count, feed = self._backend.measure(feed, most)
         if count is None and fit.length is not None and fit.done + most <= fit.length:
             count = most
+        previewed = 0
+        if recorder.rehearses and self._backend.is_stateless and not recorder.obstacle:
+            batches, feed = self._backend.peek(feed, most)
+            previewed = self._preview(batches, count or most)
+        elif (recorder.is_always_full or self._foresees(most, most)) and not recorder.obstacle:
+            return [self._begin_and_sample(b) for b in self._backend.take(feed, most)][-1]
         before = recorder.batches_applied() if count is None else 0
         logs, seen = self._run(feed)
         if count is None:
             count = min(recorder.batches_applied() - before, most) or most
+        if count == previewed:
+            self._backend.hand_back(self._model, self._state)
+            return logs
         for fit in self._fits:
-            fit.begin(count)
+            fit.begin(count - previewed)
         return self._end(logs, seen)
+
+    def _preview(self, batches: Iterator[Any], count: int) -> int:
+        """Run an execution's first batches on a copy of the state, as far as samples are due.
+
+        JAX's loop rounds differently from single steps, so the real execution must stay whole.
+        """
+        real, done = self._state, 0
+        try:
+            while done < count and self._foresees(count - done, _PREVIEW_REACH):
+                self._state = self._state if done else self._backend.copy(real)
+                self._begin_and_sample(next(batches))
+                done += 1
+        finally:
+            self._state = real
+        return done
+
+    def _foresees(self, count: int, reach: int) -> bool:
+        return any(fit.foresees_sample(count, reach) for fit in self._fits)
+
+    def _begin_and_sample(self, batch: Any) -> Any:
+        for fit in self._fits:
+            fit.begin()
+        return self._sample(batch)
 
     def _sample(self, batch: Any) -> Any:
         step = SampledStep(self._fits, self._recorder(), self._state, batch)

@@ -16,8 +16,8 @@ def arm(fit: SampledFit) -> None:
         if not fit.monitor.wants("valid_batch"):  # Its fit has died meanwhile.
             return function(*arguments)
         *state, feed = arguments
-        batch, feed = backend.peek(feed, model.steps_per_execution)
-        batch, forward = backend.whole(model, batch), ForwardPass(model, backend, ())
+        batches, feed = backend.peek(feed, model.steps_per_execution)
+        batch, forward = backend.whole(model, next(batches)), ForwardPass(model, backend, ())
         with fit.monitor.guard("Predicting on a validation batch failed"):
             forward.rehearse(state[0] if state else None, batch, training=False)
         fit.offer_batch("valid_batch", batch, forward.prediction)

@@ -50,10 +50,10 @@ class Backend(ABC):
         """Run a step's function, and give its logs and the new state."""
         return function(feed), None
 
-    def peek(self, feed: Feed, most: int) -> tuple[Any, Feed]:
-        """The first batch of the next execution, and a feed that still has it."""
+    def peek(self, feed: Feed, most: int) -> tuple[Iterator[Any], Feed]:
+        """The batches of the next execution, and a feed that still has them."""
         batches = self.take(feed, most)
-        return batches[0], iter(batches)
+        return iter(batches), iter(batches)
 
     def feed(self, batch: Any) -> Feed:
         return iter([batch])
@@ -65,6 +65,10 @@ class Backend(ABC):
     def reader(self, model: Any, state: State) -> Read:
         """A function that gives a variable's value."""
         return lambda variable: variable.value
+
+    def copy(self, state: State) -> State:
+        """A state that a step may consume while ``state`` stays valid."""
+        return state
 
     def hand_back(self, model: Any, state: State) -> None:
         """Make the model usable before the step's function has returned to ``fit``."""

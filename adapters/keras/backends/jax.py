@@ -1,7 +1,8 @@
 """Keras on JAX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -28,28 +29,35 @@ class JaxBackend(Backend):
         first = next(feed)
         if most == 1 or self._remainder is None:
             return [first, *islice(feed, most - 1)]
-        if isinstance(first, self._remainder):
-            return list(first)  # type: ignore[call-overload, no-any-return]
-        count = len(jax.tree.leaves(first)[0])
-        return [jax.tree.map(lambda stack, n=n: stack[n], first) for n in range(count)]
+        return list(self._unstack(first))
 
     def measure(self, feed: Feed, most: int) -> tuple[int, Feed]:
         if self._remainder is None:
             batches = self.take(feed, most)
             return len(batches), iter(batches)
         first = next(feed)
-        stack = first if isinstance(first, self._remainder) else jax.tree.leaves(first)[0]
-        return len(stack), iter([first])  # type: ignore[arg-type]
+        stack = first if type(first) is self._remainder else jax.tree.leaves(first)[0]
+        return len(stack), iter([first])
 
     def call(self, function: Any, state: State, feed: Feed) -> tuple[Any, State]:
         logs, state = function(state, feed)
         return logs, state
 
-    def peek(self, feed: Feed, most: int) -> tuple[Any, Feed]:
-        if self._remainder is None:
+    def peek(self, feed: Feed, most: int) -> tuple[Iterator[Any], Feed]:
+        if most == 1 or self._remainder is None:
             return super().peek(feed, most)
         first = next(feed)
-        return self.take(iter([first]), most)[0], iter([first])
+        return self._unstack(first), iter([first])
+
+    def _unstack(self, batches: Any) -> Iterator[Any]:
+        if type(batches) is self._remainder:
+            yield from batches
+        else:
+            for place in range(len(jax.tree.leaves(batches)[0])):
+                yield jax.tree.map(itemgetter(place), batches)
+
+    def copy(self, state: State) -> State:
+        return jax.tree.map(jax.numpy.copy, state)
 
     def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
         groups = [model.trainable_variables, model.non_trainable_variables]

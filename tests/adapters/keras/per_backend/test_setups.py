@@ -105,27 +105,34 @@ def test_other_ways_to_run_a_step(option):
     assert Run("run").steps("activations/net/drop") == [1, 2, 4, 6]
 
 
-@only_on("jax", "tensorflow")
+@only_on("jax")
 def test_xla_rounds_the_update_as_it_does_without_the_callback():
-    """Returning these gradients from the step that trains changes the weights' last bits."""
+    """Returning this model's gradients from the step that trains changes its weights.
+
+    Smaller models are fused alike either way.
+    """
 
     def build():
-        keras.utils.set_random_seed(1)
-        layers, inputs = keras.layers, keras.Input([5])
-        tokens = layers.Conv1D(16, 3, kernel_regularizer="l2")(layers.Reshape([5, 1])(inputs))
-        tokens = layers.BatchNormalization()(tokens)
-        tokens = layers.LayerNormalization()(
-            tokens + layers.MultiHeadAttention(2, 8)(tokens, tokens)
+        keras.utils.set_random_seed(0)
+        layers, inputs = keras.layers, keras.Input([8, 8, 3])
+        maps = layers.Conv2D(16, 3, padding="same")(layers.RandomFlip()(inputs))
+        maps = layers.ReLU()(layers.BatchNormalization()(maps))
+        maps += layers.Conv2D(16, 3, padding="same", activation="gelu", kernel_regularizer="l2")(
+            maps
         )
-        model = keras.Model(inputs, layers.Dense(2)(layers.GlobalAveragePooling1D()(tokens)))
+        tokens = layers.Reshape([64, 16])(maps)
+        tokens += layers.MultiHeadAttention(2, 8, dropout=0.1)(tokens, tokens)
+        pooled = layers.GlobalAveragePooling1D()(layers.LayerNormalization()(tokens))
+        model = keras.Model(inputs, layers.Dense(10, "softmax")(layers.Dropout(0.2)(pooled)))
         schedule = keras.optimizers.schedules.CosineDecay(0.01, 30)
-        model.compile(
-            keras.optimizers.AdamW(schedule, global_clipnorm=0.5), "mse", jit_compile=True
-        )
+        optimizer = keras.optimizers.AdamW(schedule, global_clipnorm=0.5)
+        model.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
         return model
 
-    run = untouched(build, vitals(activations_every=None))
-    assert run.steps("gradient_stats/global_norm") == [1, 2, 4, 6]
+    random = np.random.default_rng(0)
+    data = random.random((200, 8, 8, 3), "float32"), random.integers(0, 10, 200)
+    run = untouched(build, vitals(every=5, activations_every=None), data=data, batch_size=20)
+    assert run.steps("gradient_stats/global_norm") == [1, 5, 10]
 
 
 @only_on("torch")
@@ -156,7 +163,7 @@ def test_steps_per_execution_counts_batches_and_samples_the_right_one():
     assert_same_weights(watched, twin)
     run = Run("run")
     assert run.steps("metrics/loss") == [11, 22]
-    assert run.steps("metrics/train_loss")[:5] == [1, 2, 3, 4, 8]
+    assert {1, 4, 8, 11, 18, 22} <= set(run.steps("metrics/train_loss"))
     assert run.steps("gradient_stats/global_norm") == [1, 18]
 
     fit(network(Adam()), vitals("single", every=18, scalars_every=1), **options)

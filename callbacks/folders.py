@@ -35,7 +35,7 @@ def choose_folder(
     if folder is None and hasattr(summary_writer, "get_logdir"):
         folder = expand(fspath(summary_writer.get_logdir()))
     if folder is None:
-        folder = expand(default) if default else _new_dated_folder()
+        folder = expand(default) if default else new_dated_folder()
         print(printable(f"trainvitals: logging to {folder}"), file=sys.stderr)
     if cluster is not None:
         for rank in range(1, cluster.size):
@@ -43,7 +43,7 @@ def choose_folder(
     return folder
 
 
-def _new_dated_folder() -> Path:
+def new_dated_folder() -> Path:
     stem = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     Path("runs").mkdir(exist_ok=True)
     for number in count(1):

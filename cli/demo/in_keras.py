@@ -1,0 +1,38 @@
+"""The demo in Keras."""
+
+import keras
+from keras import layers
+
+from trainvitals.adapters.keras import VitalsCallback
+from trainvitals.callbacks import Finding
+
+from .tour import BATCH_SIZE, LEARNING_RATE, Job
+
+
+def train(job: Job) -> list[Finding]:
+    keras.utils.set_random_seed(0)
+    bias = keras.initializers.Constant(job.hidden_bias)
+    model = keras.Sequential(
+        [
+            keras.Input((8, 8, 1)),
+            layers.Conv2D(16, 3, activation="relu", name="conv"),
+            layers.Flatten(name="flatten"),
+            layers.Dense(64, activation="relu", bias_initializer=bias, name="hidden"),
+            layers.Dense(10, name="head"),
+        ],
+        name="digits",
+    )
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, metrics=["accuracy"])
+    vitals = VitalsCallback(**job.options)
+    progress = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: job.after_step())
+    model.fit(
+        job.train[0][..., None],
+        job.train[1],
+        validation_data=(job.valid[0][..., None], job.valid[1]),
+        batch_size=BATCH_SIZE,
+        epochs=job.epochs,
+        callbacks=[vitals, progress],
+        verbose=0,
+    )
+    return vitals.findings

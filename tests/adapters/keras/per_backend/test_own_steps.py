@@ -35,7 +35,8 @@ def test_a_gan_gives_each_network_its_own_gradients_and_rate():
         assert norms[3] == pytest.approx(np.linalg.norm(gradient), rel=1e-3)
     for tag in ["activations/generator/g/out", "activations/critic/c/out", "metrics/train_g_loss"]:
         assert run.steps(tag) == [1, 3, 6]
-    assert run.tags("optimizer/lr") == {"optimizer/lr/g_optimizer", "optimizer/lr/c_optimizer"}
+    assert run.tags("optimizer/lr") == {"optimizer/lr"}  # Not that of the unused default.
+    assert run.scalars("optimizer/lr")[3] == RATE
 
 
 def test_a_network_that_is_never_trained_does_not_keep_every_step_sampled(monkeypatch):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 _CHILDREN_OF_WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_STEP_METHODS = ("forward", "training_step")
 
 
 def is_wrapped_child(parent: nn.Module, name: str) -> bool:
@@ -27,7 +28,10 @@ def is_compiled(module: nn.Module) -> bool:
     )
 
 
-_STEP_METHODS = ("forward", "training_step")
+def has_anything_been_compiled() -> bool:
+    """Whether ``torch.compile`` has been called in this process, perhaps on a whole step."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    return frames is not None and bool(frames.cached_backends)
 
 
 def is_in_backward() -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from trainvitals.callbacks.monitor import Monitor
 from trainvitals.callbacks.needs import Kind
@@ -20,6 +20,7 @@ FORWARD_KINDS: tuple[Kind, ...] = ("inputs", "activations", "output_gradients")
 CHANNELS_FIRST = dict.fromkeys(("input", "prediction", "target"), Traits(unit_axis=1))
 # A model that sits out this many sampled steps is left alone until its next sample.
 _MOST_IDLE_STEPS = 20
+_MOST_STEPS_WITHOUT_UPDATE = 100
 
 
 def open_fit(
@@ -58,7 +59,8 @@ class Observer:
         self._tap: ForwardTap | None = None
         self._idle_steps = dict.fromkeys(models, 0)
         self._has_seen_forward = self._has_seen_update = False
-        self._sentinel = None
+        self._first_step = monitor.step
+        self._sentinel: Tensor | None = None
         with monitor.guard("Inspecting the model failed"):
             self._rule_out_what_cannot_be_read()
         monitor.track("loss_scale", internals.loss_scale(scaler))
@@ -69,7 +71,9 @@ class Observer:
         if self._monitor.is_idle:
             return
         wanted = {name: model for name, model in self.models.items() if self._wants_forward(name)}
-        if wanted:
+        # Code that is traced with hooks on would be compiled again when they come off.
+        is_first = self._monitor.step == self._first_step + 1
+        if wanted and not (is_first and internals.has_anything_been_compiled()):
             with self._monitor.guard("Hooking the layers failed"):
                 self._tap = ForwardTap(self._monitor, wanted, internals.loss_scale(self.scaler))
 
@@ -81,7 +85,6 @@ class Observer:
         """Offer the gradients and weights that ``optimizer``, or any, is about to use."""
         if self._monitor.is_idle or not self.wants_update():
             return
-        self._has_seen_update = True
         with self._monitor.guard("Reading the optimizer's parameters failed"):
             for name, parameters in self.updated_by(optimizer).items():
                 self.offer_gradients(name, parameters, scale)
@@ -108,6 +111,7 @@ class Observer:
         def gradients() -> dict[str, Any]:
             return {name: parameter.grad for name, parameter in parameters.items()}
 
+        self._has_seen_update = True
         self._monitor.offer("gradients", gradients, model=model, scale=scale)
 
     def offer_weights(self) -> None:
@@ -134,6 +138,15 @@ class Observer:
         if self._tap is not None:
             self._tap.remove()
             self._tap = None
+
+    def close(self, error: BaseException | None) -> None:
+        self.unhook()
+        has_run_long = self._monitor.step - self._first_step > _MOST_STEPS_WITHOUT_UPDATE
+        if error is None and has_run_long and self.wants_update() and not self._has_seen_update:
+            self._monitor.say(
+                "No optimizer step was seen, so there are no figures of gradients. Check that "
+                "the callback was given the optimizer that trains the model."
+            )
 
     def _wants_forward(self, model: str) -> bool:
         return any(self._monitor.wants(kind, model) for kind in FORWARD_KINDS)

@@ -156,6 +156,8 @@ class ModelWatch(Watch):
 
     def _close(self, error: BaseException | None) -> None:
         self._unhook()
-        if self.is_active:
-            self._observer.unhook()
-        super()._close(error)
+        try:
+            if self.is_active:
+                self._observer.close(error)
+        finally:
+            super()._close(error)

@@ -8,6 +8,7 @@ before it instead: eagerly, with the same batch, weights and seeds, and with no 
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import wraps
 from typing import Any, NoReturn
 
 import keras
@@ -94,6 +95,7 @@ class ForwardPass:
         method = "quantized_call" if is_quantized else "call"
         original = getattr(layer, method)
 
+        @wraps(original)  # Keras reads the signature for its error messages.
         def call(*args: Any, **kwargs: Any) -> Any:
             outputs = original(*args, **kwargs)
             then(layer, args, outputs)

@@ -17,7 +17,7 @@ class JaxBackend(Backend):
     is_stateless = True
 
     def __init__(self) -> None:
-        self._remainder = internals.jax_remainder_type()
+        self._remainder: Any = internals.jax_remainder_type()
 
     def kernels(self) -> JaxKernels:
         return JaxKernels()

@@ -5,10 +5,11 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from itertools import pairwise
 
 from trainvitals.callbacks.timeline.capture import Capture, is_capturing
-from trainvitals.callbacks.timeline.gaps import Gaps
+from trainvitals.callbacks.timeline.gaps import Gaps, counted
 from trainvitals.callbacks.timeline.lines import MARKER
 from trainvitals.callbacks.timeline.message import ALLOCATION, DEFERRED_FREE, FREE, LogRecord
 from trainvitals.callbacks.timeline.model import Timeline
@@ -150,3 +151,17 @@ class TimelineWriter(TimelineWriterBase):
     """
 
     _source = TensorFlowRecording
+
+    def _explain(self, timeline: Timeline) -> list[str]:
+        """The usual advice, to use ``tf.function``, is of no use inside ``fit``."""
+        gaps = timeline.gaps
+        others = replace(gaps, unmatched_frees=0, unlogged_allocations=0).messages()
+        if not (unseen := max(gaps.unmatched_frees, gaps.unlogged_allocations)):
+            return others
+        return [
+            f"The peak is a lower bound: TensorFlow did not log {counted(unseen, 'allocation')}, "
+            "as it logs none by eager operations or XLA. Keras makes a few in every step. If the "
+            "model's own tensors are missing, compile with jit_compile=False and "
+            "run_eagerly=False.",
+            *others,
+        ]

@@ -20,9 +20,13 @@ class MemoryEvent(NamedTuple):
     operation: str
 
 
+def is_profiling_this_thread() -> bool:
+    return torch._C._autograd._profiler_enabled()
+
+
 def is_profiler_in_use() -> bool:
     """A profiler that is warming up is not enabled yet, but starting another would cancel it."""
-    return torch._C._autograd._profiler_enabled() or any(
+    return is_profiling_this_thread() or any(
         getattr(each, "entered", False) and getattr(each, "kineto_results", None) is None
         for each in gc.get_referrers(profiler.profile)
         if type(each) is profiler.profile

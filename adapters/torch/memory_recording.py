@@ -1,7 +1,9 @@
 """Live timelines of CPU and CUDA memory, from torch's profiler."""
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import cache
 from itertools import count
 
 from torch.autograd.profiler import profile
@@ -14,6 +16,8 @@ from trainvitals.callbacks.timeline.writer import TimelineWriterBase
 
 from . import memory_internals
 from .memory_internals import MemoryEvent
+
+_running: list["TorchRecording"] = []
 
 
 class TorchRecording:
@@ -29,20 +33,35 @@ class TorchRecording:
         self._profile = profile(profile_memory=True, use_kineto=True)
         self._profile.__enter__()
         self._gaps = Gaps()
-        self._unguard = memory_internals.before_next_profiler(self._give_way)
+        self._unguard = memory_internals.before_next_profiler(self.give_way)
+        _running.append(self)
+        _end_in_forks()
 
     def stop(self) -> Timeline:
         if not self._gaps.is_interrupted:
             self._leave()
         return pair_up(memory_internals.memory_events(self._profile), self._gaps)
 
-    def _give_way(self) -> None:
+    def give_way(self) -> None:
         self._gaps.is_interrupted = True
         self._leave()
 
     def _leave(self) -> None:
+        _running.remove(self)
         self._unguard()
         self._profile.__exit__(None, None, None)
+
+
+@cache
+def _end_in_forks() -> None:
+    """A loader's worker would inherit the profiler, and gather events for as long as it lives."""
+
+    def end() -> None:
+        if _running and memory_internals.is_profiling_this_thread():
+            _running[0].give_way()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=end)
 
 
 def pair_up(events: Iterable[MemoryEvent], gaps: Gaps) -> Timeline:

@@ -54,7 +54,9 @@ class Lines:
         tail, long = "", None
         for chunk in chain(self._text(), [None]):
             # NULs are what a crash pads a file with, and half of UTF-16 that lacks its mark.
-            text = newlines.decode((chunk or "").replace("\0", ""), final=chunk is None)
+            # No-break spaces come with a log that was copied from a web page.
+            text = (chunk or "").replace("\0", "").replace("\xa0", " ")
+            text = newlines.decode(text, final=chunk is None)
             first, *others = text.split("\n")
             tail += first
             if long or len(tail) > LONGEST_LINE:

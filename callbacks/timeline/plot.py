@@ -80,8 +80,10 @@ def pixels_of(timeline: Timeline) -> NDArray[np.uint8]:
 def _draw(ax: "Axes", timeline: Timeline, min_bytes: int) -> None:
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    first, last = (timeline[0].index, timeline[-1].index + 1) if timeline else (0, 1)
-    places = [first, *(row.index for row in timeline), last]
+    least = max(min_bytes, timeline.peak_bytes / 500)  # Anything thinner cannot be seen.
+    timeline = _spaced(timeline, least)
+    last = timeline[-1].index + 1 if timeline else 1
+    places = [0, *(row.index for row in timeline), last]
     totals = np.array([0, *timeline.totals, *(timeline.totals[-1:] or [0])], float)
     peak = timeline.peak_bytes
     ax.step(places, totals, where="post", color="#222222", linewidth=1.2, label="total")
@@ -89,22 +91,36 @@ def _draw(ax: "Axes", timeline: Timeline, min_bytes: int) -> None:
         ax.fill_between(places, totals, step="post", color="#e6e6e6", linewidth=0)
     if peak:
         ax.plot(places[int(totals.argmax())], float(peak), "o", color="#c00000", label="peak")
-        _draw_bands(ax, timeline, min_bytes, last)
-        _label_steps(ax, timeline, min_bytes, last - first)
+        _draw_bands(ax, timeline, least, last)
+        _label_steps(ax, timeline, min_bytes, last)
         legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8.5)
         for text in legend.get_texts():
             text.set_parse_math(False)
     note = "" if timeline.complete else ", incomplete"
     ax.set_title(f"Peak: {qualifier(timeline)}{readable(peak)} ({peak:,} bytes){note}", loc="left")
-    ax.set(xlabel="allocator event", ylabel="memory in use (bytes)", ylim=(0, 1.45 * peak or 1))
+    sizes = f" (those under {readable(least)} are grouped)" if least > 1 else ""
+    ax.set_xlabel(f"allocations and frees, in order{sizes}")
+    ax.set(ylabel="memory in use (bytes)", ylim=(0, 1.45 * peak or 1))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.yaxis.set_major_formatter(EngFormatter(unit="B"))
     ax.spines[["top", "right"]].set_visible(False)
 
 
-def _draw_bands(ax: "Axes", timeline: Timeline, min_bytes: int, last: int) -> None:
-    least = max(min_bytes, timeline.peak_bytes / 500)  # Anything thinner cannot be seen.
+def _spaced(timeline: Timeline, least: float) -> Timeline:
+    """Index the rows by their place along the axis, where small ones share a place.
+
+    Most rows of a step are scalars, which would squeeze the peak into a hairline.
+    """
+    rows, place, level = [], 0, 0
+    for row, total in zip(timeline, timeline.totals, strict=True):
+        if max(abs(row.bytes), abs(total - level)) >= least:
+            place, level = place + 1, total
+        rows.append(Row(place, *row[1:]))
+    return Timeline(rows, timeline.gaps)
+
+
+def _draw_bands(ax: "Axes", timeline: Timeline, least: float, last: int) -> None:
     held = [row for row in timeline.at_peak[: len(_COLOURS)] if row.bytes >= least]
     held.sort(key=lambda row: row.index)
     after_peak = timeline[timeline.totals.index(timeline.peak_bytes) :]

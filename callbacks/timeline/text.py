@@ -66,12 +66,12 @@ def report(timeline: Timeline, min_bytes: int = 0) -> Iterator[str]:
 
 
 def markdown(timeline: Timeline) -> str:
-    paragraphs = list(map(plain, timeline.problems))
+    paragraphs = []
     for allocator, part in timeline.by_allocator().items():
         rows = [(name, size, share) for size, share, name in _at_peak(part, 0, _MOST_MARKDOWN_ROWS)]
         header = ("Alive at the peak", "Bytes", "Share")
         paragraphs += [f"**{plain(allocator)}**: peak of {_peak(part)}", table(header, rows)]
-    return "\n\n".join(paragraphs)
+    return "\n\n".join(paragraphs) or "No allocation was seen."
 
 
 def _peak(timeline: Timeline) -> str:

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any, ClassVar
 
+from ..escape import plain
 from ..records import Image, Notice, Record, Text
 from ..sample import Sample
-from ..writer import Writer
+from ..writer import Cadence, Writer
 from .model import Timeline
 from .plot import pixels_of
 from .recording import Busy, Recording
@@ -24,11 +24,11 @@ class TimelineWriterBase(Writer):
     """A writer is called as steps end, so it records from the end of the one before."""
 
     name = "timeline"
-    every = 1
+    every: Cadence = 1
     _source: ClassVar[type[Recording]]
 
     def __init__(self, step: int = 3) -> None:
-        if isinstance(step, bool) or not isinstance(step, Integral):
+        if isinstance(step, bool) or not hasattr(step, "__index__"):
             raise TypeError(f"step must be a whole number, not {step!r}")
         if step < 1:
             raise ValueError(f"step must be 1 or more, as steps are counted from 1, not {step}")
@@ -97,6 +97,9 @@ class TimelineWriterBase(Writer):
             except Busy:
                 return
 
+    def _explain(self, timeline: Timeline) -> list[str]:
+        return timeline.problems
+
     def _stop(self) -> Timeline | None:
         recording, self._recording = self._recording, None
         return None if recording is None else recording.stop()
@@ -104,12 +107,13 @@ class TimelineWriterBase(Writer):
     def _publish(self, timeline: Timeline, steps: str) -> Iterator[Record]:
         self.timeline, self._is_done = timeline, True
         title = f"Memory allocated in {steps}. What was there before, such as weights, is left out."
-        yield Text(TABLE_TAG, f"{title}\n\n{markdown(timeline)}")
+        problems = self._explain(timeline)
+        yield Text(TABLE_TAG, "\n\n".join([title, *map(plain, problems), markdown(timeline)]))
         if self._attempts > 1:
             yield Notice(
                 f"The memory timeline is of {steps}: another profiler ran in step {self.step}."
             )
-        if problems := timeline.problems:
+        if problems:
             yield Notice(f"In the memory timeline of {steps}: {' '.join(problems)}")
         try:
             yield Image(PLOT_TAG, pixels_of(timeline), title)

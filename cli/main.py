@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from . import demo, timeline
+from . import demo, report, timeline
 
-_COMMANDS = {"demo": demo, "timeline": timeline}
+_COMMANDS = {"demo": demo, "report": report, "timeline": timeline}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

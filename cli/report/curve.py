@@ -1,0 +1,85 @@
+"""One tag's points, in bounded memory."""
+
+from array import array
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Curve:
+    """Holds fewer than ``limit`` points, all of them real, in the order of their steps.
+
+    When it fills, its older part is cut into stretches, and each keeps only its lowest, middle and
+    highest point and its first that is not finite. So spikes survive, and a running median still
+    follows the trend. The first point and the latest quarter, which a resume is likeliest to cut,
+    stay as they are.
+
+    Attributes:
+        is_thinned: Whether points have been left out in that way.
+        went_back: Whether a point came for an earlier step, and so replaced those from there on.
+    """
+
+    __slots__ = ("_limit", "_steps", "_values", "is_thinned", "went_back")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._steps, self._values = array("q"), array("d")
+        self.is_thinned = self.went_back = False
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    @property
+    def steps(self) -> NDArray[np.int64]:
+        return np.array(self._steps, np.int64)
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        return np.array(self._values, np.float64)
+
+    def add(self, step: int, value: float) -> None:
+        steps = self._steps
+        if steps and step < steps[-1]:
+            self.went_back = True
+            self.purge(step)
+        steps.append(step)
+        self._values.append(value)
+        if len(steps) >= self._limit:
+            self._thin()
+
+    def purge(self, first_step: int) -> None:
+        cut = bisect_left(self._steps, first_step)
+        del self._steps[cut:], self._values[cut:]
+
+    def _thin(self) -> None:
+        steps, values = self.steps, self.values
+        old = len(steps) * 3 // 4
+        places, is_finite = np.arange(old), np.isfinite(values[:old])
+        stretch = stretches(steps[:old], self._limit // 8)
+
+        finite = places[is_finite]
+        by_value = finite[np.lexsort((values[finite], stretch[finite]))]
+        _, starts, counts = np.unique(stretch[by_value], return_index=True, return_counts=True)
+        # Always to round the same way would make the middle drift as it is thinned again and again.
+        middles = starts + (counts - np.arange(len(counts)) % 2) // 2
+        _, first_others = np.unique(stretch[~is_finite], return_index=True)
+
+        keep = np.arange(len(steps)) >= old
+        keep[0] = True
+        keep[by_value[np.concatenate([starts, middles, starts + counts - 1])]] = True
+        keep[places[~is_finite][first_others]] = True
+        self._steps = array("q", steps[keep].tobytes())
+        self._values = array("d", values[keep].tobytes())
+        self.is_thinned = True
+
+
+def stretches(steps: NDArray[np.int64], count: int) -> NDArray[np.intp]:
+    """Which of ``count`` equal stretches each of the sorted steps lies in.
+
+    >>> stretches(np.array([0, 1, 50, 99]), 2).tolist()
+    [0, 0, 1, 1]
+    """
+    offsets = steps.astype(np.float64) - float(steps[0])
+    places = offsets / (offsets[-1] or 1) * count
+    return np.minimum(places.astype(np.intp), count - 1)

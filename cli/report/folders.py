@@ -1,0 +1,99 @@
+"""Which runs a folder holds. A run is a folder of logs, with its ``rank_<n>`` subfolders."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainvitals.callbacks.events import findings_file
+
+_RANK = re.compile(r"rank_([0-9]+)")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One folder of a run. ``event_files`` gives each file's size, in the order of their names."""
+
+    path: Path
+    rank: int | None
+    event_files: dict[Path, int]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    name: str
+    parts: list[Part]
+
+    @property
+    def size(self) -> int:
+        return sum(sum(part.event_files.values()) for part in self.parts)
+
+
+def is_log(name: str) -> bool:
+    return "tfevents" in name or name == findings_file.NAME
+
+
+def find_runs(given: str) -> list[RunFolder]:
+    """The runs in or under a folder, or an error that says why there are none."""
+    if not given:
+        raise ValueError("RUN is empty; give a run's folder, or a folder of runs")
+    if "://" in given and not given.startswith("file://"):
+        raise ValueError(f"{given} is a URL. Copy the run to this machine, and give that folder")
+    root = Path(os.path.expanduser(given.removeprefix("file://")))  # noqa: PTH111 (never raises)
+    if not root.exists():
+        raise FileNotFoundError(f"the folder {given} does not exist")
+    if not root.is_dir():
+        raise NotADirectoryError(f"{given} is a file; give the folder of the run")
+
+    runs: dict[Path, list[Part]] = {}
+    for path, names in _walk(root):
+        if logs := sorted(filter(is_log, names)):
+            rank = _RANK.fullmatch(path.name) if path != root else None
+            part = Part(path, int(rank[1]) if rank else None, _sizes(path, logs))
+            runs.setdefault(path.parent if rank else path, []).append(part)
+    if not runs:
+        raise FileNotFoundError(
+            f"no run in {given}: neither it nor a folder under it has an event file or "
+            f"{findings_file.NAME}. Give the callback's log_dir, or a folder above it"
+        )
+    own_name = root.resolve().name or str(root)
+    return [
+        RunFolder(own_name if path == root else path.relative_to(root).as_posix(), parts)
+        for path, parts in runs.items()
+    ]
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Follows links, as TensorBoard does. A folder with several names is met once."""
+    seen = set()
+    for folder, subfolders, names in os.walk(root, onerror=_refuse, followlinks=True):
+        path = Path(folder)
+        real = path.resolve()
+        if real in seen or (real != root.resolve() and root.resolve().is_relative_to(real)):
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders.sort(key=lambda name: ((path / name).is_symlink(), _natural(name)))
+        yield path, names
+
+
+def _refuse(error: OSError) -> None:
+    """A folder that cannot be listed may hold findings, so it must not pass for healthy."""
+    if not isinstance(error, FileNotFoundError) and Path(error.filename).name != "lost+found":
+        raise OSError(f"cannot list {error.filename}: {error.strerror}")
+
+
+def _sizes(folder: Path, logs: list[str]) -> dict[Path, int]:
+    sizes = {}
+    for path in (folder / name for name in logs if name != findings_file.NAME):
+        with suppress(FileNotFoundError):
+            if path.is_file():
+                sizes[path] = path.stat().st_size
+    return sizes
+
+
+def _natural(name: str) -> list[str | int]:
+    """Puts version_2 before version_10."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", name))]

@@ -1,0 +1,149 @@
+"""The few figures of a run that the terminal, the JSON and the page all show."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainvitals.callbacks import Finding, tags
+
+from .curve import Curve, stretches
+from .layers import Standout, layers_of, standouts
+from .runs import LAYER_GROUPS, Key, Run
+from .wording import counted, few
+
+_TREND_POINTS = 16
+_LAST_DATE = 2**35
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    value: float
+
+
+@dataclass(frozen=True)
+class CurveSummary:
+    """``lowest`` and ``highest`` are of the finite points.
+
+    Attributes:
+        trend: The median of each of a few equal stretches, or NaN if most of it is not finite.
+    """
+
+    tag: str
+    rank: int | None
+    first: Point
+    last: Point
+    lowest: Point | None
+    highest: Point | None
+    first_nonfinite: Point | None
+    trend: list[float]
+
+    @property
+    def name(self) -> str:
+        return self.tag if self.rank is None else f"{self.tag} (rank {self.rank})"
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    last_step: int | None
+    wall_time: float | None
+    ranks: list[int]
+    resumed_at: list[int]
+    findings: list[Finding]
+    loss: list[CurveSummary]
+    memory: list[CurveSummary]
+    layers: list[Standout]
+    other: list[CurveSummary]
+    notes: list[str]
+    errors: list[str]
+
+    @property
+    def facts(self) -> str:
+        facts = ["no scalars yet" if self.last_step is None else f"to step {self.last_step:,}"]
+        if self.ranks:
+            facts.append(counted(len(self.ranks), "rank"))
+        if self.resumed_at:
+            facts.append(f"resumed at step {few([f'{step:,}' for step in self.resumed_at])}")
+        if self.wall_time:
+            moment = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(self.wall_time))
+            facts.append(f"last written {moment}")
+        return ", ".join(facts)
+
+    @property
+    def kinds(self) -> str:
+        """What was found, for a table of runs."""
+        kinds = dict.fromkeys(finding.kind for finding in self.findings)
+        return ", ".join(kinds) or ("not fully read" if self.errors else "none")
+
+
+def verdict(summaries: Sequence[Summary]) -> str:
+    if count := sum(len(summary.findings) for summary in summaries):
+        sick = sum(bool(summary.findings) for summary in summaries)
+        where = f" in {sick} of {len(summaries)} runs" if len(summaries) > 1 else ""
+        return counted(count, "finding") + where
+    is_whole = not any(summary.errors for summary in summaries)
+    return "No findings" if is_whole else "No findings in what could be read"
+
+
+def summarise(run: Run) -> Summary:
+    sections: dict[str, list[CurveSummary]] = {"loss": [], "memory": [], "other": []}
+    for key, curve in run.curves.items():
+        if section := _section(key[0]):
+            sections[section].append(_summarise_curve(key, curve))
+    sections["loss"].sort(key=lambda curve: curve.tag != tags.TRAIN_LOSS)
+    sections["memory"].sort(key=lambda curve: (curve.tag != "memory/rss_bytes", curve.tag))
+    sections["other"].sort(key=lambda curve: not curve.tag.startswith("metrics/"))
+    layers = [each for group in layers_of(run) for each in standouts(group)]
+    return Summary(
+        name=run.name,
+        last_step=max((int(curve.steps[-1]) for curve in run.curves.values()), default=None),
+        wall_time=run.wall_time if 0 < run.wall_time < _LAST_DATE else None,
+        ranks=run.ranks,
+        resumed_at=run.resumed_at,
+        findings=run.findings,
+        layers=sorted(layers, key=_urgency),
+        notes=run.notes,
+        errors=run.errors,
+        **sections,
+    )
+
+
+def _urgency(layer: Standout) -> tuple[bool, bool, bool]:
+    """Likely causes come before their effects: dead units also stop gradients and updates."""
+    is_dead = layer.is_unusual and layer.measure == "dead fraction"
+    return not layer.is_unusual, layer.reason != "not finite", not is_dead
+
+
+def _section(tag: str) -> str | None:
+    if tag.startswith(LAYER_GROUPS):
+        return None
+    if tag.startswith("gradient_stats/") and not tag.endswith("/global_norm"):
+        return None
+    if tag.startswith("memory/"):
+        return "memory"
+    return "loss" if "loss" in tag.lower() and tag != tags.LOSS_SCALE else "other"
+
+
+def _summarise_curve(key: Key, curve: Curve) -> CurveSummary:
+    steps, values = curve.steps, curve.values
+    is_finite = np.isfinite(values)
+    finite = np.where(is_finite, values, np.nan)
+
+    def point(place: int | np.intp) -> Point:
+        return Point(int(steps[place]), float(values[place]))
+
+    stretch = stretches(steps, _TREND_POINTS)
+    # Sorting puts NaN last, so the middle is NaN only where most points are.
+    pieces = [np.sort(finite[stretch == number]) for number in np.unique(stretch)]
+    return CurveSummary(
+        *key,
+        first=point(0),
+        last=point(-1),
+        lowest=point(np.nanargmin(finite)) if is_finite.any() else None,
+        highest=point(np.nanargmax(finite)) if is_finite.any() else None,
+        first_nonfinite=None if is_finite.all() else point(is_finite.argmin()),
+        trend=[float(piece[len(piece) // 2]) for piece in pieces],
+    )

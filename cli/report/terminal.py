@@ -1,0 +1,181 @@
+"""The report as text: findings first, then each run's loss, memory and layers."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from trainvitals.callbacks import Finding
+
+from .layers import Standout
+from .summary import CurveSummary, Point, Summary, verdict
+from .wording import counted, figure, is_bytes, lines, literal
+
+_MOST_ROWS, _MOST_RANKS = 12, 4
+_BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=*#"
+# In a file or a pipe nothing is wrapped, so that a name or a message can be searched for.
+_UNWRAPPED = 10_000
+
+
+def render(folder: str, summaries: Sequence[Summary]) -> str:
+    console = Console(highlight=False, markup=False, emoji=False, force_jupyter=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED
+    bars = _ASCII_BARS if console.options.ascii_only else _BARS
+    with console.capture() as capture:
+        for block in _blocks(folder, summaries, bars):
+            console.print(block)
+    return "\n".join(line.rstrip() for line in capture.get().rstrip().split("\n"))
+
+
+def _blocks(folder: str, summaries: Sequence[Summary], bars: str) -> Iterator[RenderableType]:
+    is_many = len(summaries) > 1
+    if is_many:
+        yield _heading(folder, counted(len(summaries), "run"))
+    else:
+        yield _heading(summaries[0].name, summaries[0].facts)
+    yield ""
+    is_well = not any(summary.findings or summary.errors for summary in summaries)
+    yield Text(verdict(summaries), "bold green" if is_well else "bold red")
+    for summary in summaries:
+        for finding in summary.findings:
+            yield ""
+            yield from _finding(finding, summary.name if is_many else None)
+    if is_many:
+        yield from ("", _overview(summaries))
+    for summary in summaries:
+        if is_many:
+            yield from ("", "", _heading(summary.name, summary.facts))
+        for section in _sections(summary, bars):
+            yield from ("", section)
+
+
+def _heading(name: str, facts: str) -> Text:
+    return Text.assemble((literal(name), "bold underline"), (f"  {facts}", "dim"))
+
+
+def _finding(finding: Finding, run: str | None) -> Iterator[RenderableType]:
+    title = Text.assemble(
+        f"{literal(run)}: " if run else "",
+        (literal(finding.kind), "bold red"),
+        f" at step {finding.step:,}: ",
+        (literal(finding.subject), "bold"),
+    )
+    yield _indented(title, 2)
+    yield _indented(Text("\n".join(lines(finding.message))), 4)
+
+
+def _overview(summaries: Sequence[Summary]) -> Table:
+    table = _table("Runs", "step", "last loss", "findings", words={"findings"})
+    for summary in summaries:
+        table.add_row(
+            _name(summary.name),
+            "" if summary.last_step is None else f"{summary.last_step:,}",
+            _value(summary.loss[0].last) if summary.loss else "",
+            Text(literal(summary.kinds), "red" if summary.findings or summary.errors else "green"),
+        )
+    return table
+
+
+def _sections(summary: Summary, bars: str) -> Iterator[RenderableType]:
+    if summary.loss:
+        yield from _curves("Loss", summary.loss, ["lowest", "at step"], bars)
+    if summary.memory:
+        yield from _curves("Memory", summary.memory, ["highest", "change"], bars)
+    if summary.layers:
+        yield _layers(summary.layers)
+    if summary.other:
+        yield from _curves("Other curves", summary.other, ["lowest", "highest"], bars)
+    if summary.notes:
+        yield Text("\n".join(f"Note: {literal(note)}" for note in summary.notes), "yellow")
+
+
+def _curves(
+    title: str, curves: Sequence[CurveSummary], columns: Sequence[str], bars: str
+) -> Iterator[RenderableType]:
+    table = _table(title, "trend", "first", "last", *columns, words={"trend"})
+    shown = _chosen(curves)
+    for curve in shown:
+        change = curve.last.value - curve.first.value
+        cells = {
+            "lowest": _value(curve.lowest, curve.tag),
+            "highest": _value(curve.highest, curve.tag),
+            "at step": Text(f"{curve.lowest.step:,}" if curve.lowest else ""),
+            "change": Text("+" * (change > 0) + figure(change, curve.tag)),
+        }
+        ends = _value(curve.first, curve.tag), _value(curve.last, curve.tag)
+        table.add_row(_name(curve.name), _trend(curve, bars), *ends, *map(cells.get, columns))
+    yield table
+    remarks = [
+        Text(f"{literal(curve.name)} is first {figure(bad.value)} at step {bad.step:,}.", "red")
+        for curve in shown
+        if (bad := curve.first_nonfinite)
+    ]
+    if hidden := len(curves) - len(shown):
+        remarks.append(Text(f"--json also gives {counted(hidden, 'more curve')}.", "dim"))
+    if remarks:
+        yield _indented(Text("\n").join(remarks), 2)
+
+
+def _chosen(curves: Sequence[CurveSummary]) -> list[CurveSummary]:
+    """Of many ranks, those that end highest; of many tags, the first and those that broke."""
+    ranks: Counter[str] = Counter()
+    kept = set()
+    for curve in sorted(curves, key=lambda each: (not each.first_nonfinite, -each.last.value)):
+        ranks[curve.tag] += 1
+        if ranks[curve.tag] <= _MOST_RANKS:
+            kept.add(curve.name)
+    rows = [curve for curve in curves if curve.name in kept]
+    first = sorted(range(len(rows)), key=lambda place: not rows[place].first_nonfinite)
+    return [rows[place] for place in sorted(first[:_MOST_ROWS])]
+
+
+def _layers(layers: Sequence[Standout]) -> Table:
+    table = _table("Layers that stand out", "", "value", " ", words={"", " "})
+    for layer in layers:
+        cells = _name(layer.name), layer.what, layer.shown_value, layer.remark
+        table.add_row(*cells, style="yellow" if layer.is_unusual else None)
+    return table
+
+
+def _trend(curve: CurveSummary, bars: str) -> Text:
+    finite = [value for value in curve.trend if math.isfinite(value)]
+    low, high = min(finite, default=0.0), max(finite, default=0.0)
+    # Stretched to the full height, a ripple in a gigabyte would look like a leak.
+    span = max(high - low, high / 20 if is_bytes(curve.tag) else 0) or 1
+    trend = Text(no_wrap=True)
+    for value in curve.trend:
+        height = (value - low) / span
+        if math.isfinite(height):
+            trend.append(bars[round(height * (len(bars) - 1))], "cyan")
+        else:
+            trend.append("!", "red")
+    return trend
+
+
+def _table(title: str, *columns: str, words: set[str]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column(Text(title, "bold not dim"), overflow="fold", min_width=22)
+    for column in columns:
+        is_prose = column in words and column != "trend"
+        justify = "left" if column in words else "right"
+        table.add_column(column, justify=justify, no_wrap=not is_prose, overflow="fold")  # type: ignore[arg-type]
+    return table
+
+
+def _name(name: str) -> RenderableType:
+    return _indented(Text(literal(name), overflow="fold"), 2)
+
+
+def _value(point: Point | None, tag: str = "") -> Text:
+    if point is None:
+        return Text()
+    return Text(figure(point.value, tag), "" if math.isfinite(point.value) else "bold red")
+
+
+def _indented(text: Text, columns: int) -> RenderableType:
+    return Padding(text, (0, 0, 0, columns), expand=False)

@@ -1,5 +1,6 @@
 """Runs the writers of a fit, so that one that fails costs only itself."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -99,8 +100,9 @@ class Crew:
         self._switch_off(writers)
         names = ", ".join(dict.fromkeys(writer.name for writer in writers))
         outcome = f" Switched off: {names}." if names else ""
+        cause = re.sub(r"\x1b\[[\d;]*m", "", str(error)).rstrip(".")  # Keras colours its errors.
         self._reporter.say(
-            f"{problem}: {type(error).__name__}: {str(error).rstrip('.')}.{outcome} "
+            f"{problem}: {type(error).__name__}: {cause}.{outcome} "
             "Training goes on; strict=True shows the traceback."
         )
 

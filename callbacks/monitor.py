@@ -286,6 +286,8 @@ class Monitor:
             wishes = [self._reporter.fatal, *(report.fatal for report in reports)]
             next_due = self._schedule.next_step(self._schedule.needing(*SHARDED_KINDS))
             team.adjourn(self.step, next_due, next(filter(None, wishes), None))
+        if self._team is None:  # The meeting broke off, perhaps before anything was served.
+            self._serve(self._schedule.due)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -299,7 +301,6 @@ class Monitor:
                 outcome += ", and weights and gradients are left out"
                 self._crew.do_without(*SHARDED_KINDS)
             self._team = None
-            self._collector.discard()
             self._cluster.leave()
             self.say(f"{lost} {outcome}. Give every rank the same callback.")
 

@@ -3,9 +3,11 @@
 from typing import Any
 
 import torch
-from fastai.torch_core import TensorImageBase, to_device
+from fastai.torch_core import TensorImage, to_device
+from torch import Tensor
 
-from ..torch.examples import first_batch
+from ..torch.examples import first_batch, random_state_kept
+from ..torch.internals import plain
 
 _MOST_DECODED = 64
 
@@ -31,34 +33,31 @@ def fetch(learn: Any, loader: Any, count: int) -> tuple[Any, Any] | None:
 
 
 def decode(learn: Any, inputs: Any, prediction: Any, targets: Any) -> dict[str, Any]:
-    """Undo the batch transforms. A prediction that looks like the target is decoded like it."""
-    transforms = getattr(learn.dls.train, "after_batch", None)
+    """Undo the batch transforms. A prediction that is shaped like its target is decoded like it."""
+    loader = learn.dls.train
+    if hasattr(loader, "decode") and targets:
+        is_alike = isinstance(prediction, Tensor) and isinstance(targets[0], Tensor)
+        if is_alike and prediction.shape == targets[0].shape and targets[0].is_floating_point():
+            prediction = _decoded(loader, (*inputs, prediction, *targets[1:]))[len(inputs)]
+        batch = _decoded(loader, (*inputs, *targets))
+        inputs, targets = batch[: len(inputs)], batch[len(inputs) :]
+    return {"input": inputs, "prediction": prediction, "target": targets[:1]}
 
-    def decoded(value: Any) -> Any:
-        if not isinstance(value, TensorImageBase) or not hasattr(transforms, "decode"):
-            return value
-        first = value.detach()[:_MOST_DECODED]
-        if not first.is_floating_point():  # A mask.
-            return first
-        result = transforms.decode((first.float().clone(),))[0]  # type: ignore[union-attr]
-        return result if result.is_floating_point() else result.clamp(0, 255).to(torch.uint8)
 
-    target = targets[0] if targets else None
-    is_alike = isinstance(prediction, torch.Tensor) and isinstance(target, TensorImageBase)
-    if (
-        is_alike
-        and target is not None
-        and prediction.shape == target.shape
-        and target.is_floating_point()
-    ):
-        prediction = prediction.detach().as_subclass(type(target))
-    elif isinstance(prediction, torch.Tensor):  # Logits inherit the input's type, but are no image.
-        prediction = prediction.detach().as_subclass(torch.Tensor)
-    return {
-        "input": [decoded(each) for each in inputs],
-        "prediction": decoded(prediction),
-        "target": decoded(target),
-    }
+def _decoded(loader: Any, batch: tuple[Any, ...]) -> list[Any]:
+    # The loader gives plain tensors their types back, and may read an item to learn them.
+    copies = tuple(_first_copied(part) for part in batch)
+    with random_state_kept():
+        decoded = loader.decode(copies)
+    return [part.to(torch.uint8) if _has_levels(part) else part for part in decoded]
+
+
+def _first_copied(part: Any) -> Any:
+    return plain(part)[:_MOST_DECODED].clone() if isinstance(part, Tensor) and part.ndim else part
+
+
+def _has_levels(part: Any) -> bool:
+    return isinstance(part, TensorImage) and not part.is_floating_point()
 
 
 def class_names(learn: Any) -> tuple[str, ...]:

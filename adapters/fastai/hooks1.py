@@ -15,7 +15,7 @@ class Hooks(FitFollower, Callback):
 
     learn = None
     _metric_names: list[str]
-    _has_trained = _should_open = False
+    _has_trained = _is_starting = False
 
     @property
     def _order(self) -> int:
@@ -28,11 +28,12 @@ class Hooks(FitFollower, Callback):
                 "on fastai 1, use LearnerTensorboardWriter(learn, ...) to watch a model"
             )
         self._metric_names = ["valid_loss", *metrics_names]
-        self._should_open = not _is_finding_lr(self.learn)
+        self._is_starting = True
 
-    def on_epoch_begin(self, epoch: int, **_: Any) -> None:
-        if self._should_open:  # Only now is it known whether the fit skips some epochs.
-            self._should_open = False
+    def on_epoch_begin(self, epoch: int, skip_validate: bool, **_: Any) -> None:
+        # Only now is it known whether the fit skips some epochs, or validation, as lr_find does.
+        is_starting, self._is_starting = self._is_starting, False
+        if is_starting and not (skip_validate and _may_be_finding_lr(self.learn)):
             self._begin_fit(epoch * len(self.learn.data.train_dl) if epoch and self.learn else None)
         if self._monitor.is_open:
             self._has_trained = True
@@ -71,7 +72,7 @@ class Hooks(FitFollower, Callback):
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """``export`` stores each callback's class; with this one it loads without trainvitals."""
-        return Callback
+        return LearnerCallback
 
     def _adopt(self, base_dir: Path, name: str) -> None:
         """Take the place of the entry of ``callback_fns`` that made us, if one did.
@@ -97,7 +98,7 @@ class _SameCallback:
         return partial, (LearnerCallback,)
 
 
-def _is_finding_lr(learn: Any) -> bool:
+def _may_be_finding_lr(learn: Any) -> bool:
     """An LRFinder stays on the learner after its search, but its schedule has then moved on."""
     finder = vars(learn).get("lr_finder") if learn else None
-    return finder is not None and finder.sched.n == 0
+    return learn is None or (finder is not None and finder.sched.n == 0)

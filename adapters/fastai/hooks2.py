@@ -21,6 +21,7 @@ class Hooks(FitFollower, core.Callback):
 
     def before_fit(self) -> None:
         self._nested_fits += self._monitor.is_open
+        _CrashGuard.install(self.learn)
 
     def before_train(self) -> None:
         learn = self.learn
@@ -30,7 +31,6 @@ class Hooks(FitFollower, core.Callback):
             return
         if not self._monitor.is_open:
             skipped = learn.epoch * len(learn.dls.train)  # Through start_epoch.
-            _CrashGuard.install(learn)
             self._begin_fit(skipped or None)
         self._has_trained = True
         self._begin_training()
@@ -70,7 +70,7 @@ class Hooks(FitFollower, core.Callback):
     def after_fit(self) -> None:
         if self._nested_fits:
             self._nested_fits -= 1
-        elif self._monitor.is_open:
+        else:
             _CrashGuard.remove(self.learn)
             self._end_fit(None)
 

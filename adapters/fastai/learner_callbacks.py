@@ -11,8 +11,8 @@ from typing import Any
 class CallbackList(list[Any]):
     """The learner's callbacks. Adding or removing one here does so on the learner."""
 
-    def __init__(self, learn: Any) -> None:
-        super().__init__(learn.cbs)
+    def __init__(self, learn: Any, shown: Iterable[Any]) -> None:
+        super().__init__(shown)
         self._learn = learn
 
     def append(self, callback: Any) -> None:
@@ -32,6 +32,26 @@ class CallbackList(list[Any]):
         return self
 
 
+class _ModelsOwnList(CallbackList):
+    """A learner passes on its model's attributes, so a model's own list must keep working."""
+
+    def append(self, callback: Any) -> None:
+        from fastai.callback.core import Callback
+
+        if isinstance(callback, Callback):
+            self._learn.add_cb(callback)
+        else:
+            self._learn.model.callbacks.append(callback)
+            list.append(self, callback)
+
+    def remove(self, callback: Any) -> None:
+        if callback in self:
+            self._learn.model.callbacks.remove(callback)
+            list.remove(self, callback)
+        else:
+            self._learn.remove_cb(callback)
+
+
 def install() -> None:
     from fastai.learner import Learner
 
@@ -40,12 +60,12 @@ def install() -> None:
 
 
 def _get(learn: Any) -> Any:
-    # What worked before we came must keep working: a learner passes on its model's attributes.
     if "callbacks" in vars(learn):
         return vars(learn)["callbacks"]
-    if hasattr(learn.model, "callbacks"):
-        return learn.model.callbacks
-    return CallbackList(learn)
+    if not hasattr(learn.model, "callbacks"):
+        return CallbackList(learn, learn.cbs)
+    own = learn.model.callbacks
+    return _ModelsOwnList(learn, own) if isinstance(own, list) else own
 
 
 def _set(learn: Any, value: Any) -> None:

@@ -40,7 +40,7 @@ class Run:
     def percentiles(self, tag):
         """The nine lines of the Distributions tab, as {step: {basis points: value}}."""
         return {
-            event.step: {v.basis_point: v.value for v in event.compressed_histogram_values}
+            event.step: dict(event.compressed_histogram_values)
             for event in self.events.CompressedHistograms(tag)
         }
 

@@ -11,6 +11,11 @@ demo: $(DEMO)/installed
 test: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
+# Each prints its own figures. Name some to run only those: make bench BENCHMARKS="kernels idle"
+BENCHMARKS ?= imports kernels scalars idle scaling peak_memory memory parser report soak healthy overhead
+bench: $(DEV)/installed
+	for name in $(BENCHMARKS); do echo "== $$name"; OMP_NUM_THREADS=1 $(DEV)/bin/python benchmarks/$$name.py || exit; done
+
 # mypy cannot follow setup.py's folder mapping, so it reads the package through links.
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check --output-format concise .

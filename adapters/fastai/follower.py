@@ -101,7 +101,7 @@ class ModelFollower(FitFollower):
             self._monitor.offer(kind, lambda: host.decode(self.learn, *get_batch()), traits=traits)
 
     def _end_epoch(self, metrics: Mapping[str, Any]) -> None:
-        self._monitor.end_epoch(metrics, self._observer and self._observer.offer_weights)
+        self._monitor.end_epoch(metrics, self._observer.offer_weights if self._observer else None)
 
     def _end_fit(self, error: BaseException | None) -> None:
         if self._observer:

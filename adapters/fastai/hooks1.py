@@ -13,7 +13,7 @@ from .follower import FitFollower, ModelFollower
 class Hooks(FitFollower, Callback):
     """Follows real training alone: ``lr_find``, ``get_preds`` and ``validate`` log nothing."""
 
-    learn = None
+    learn: Any = None
     _metric_names: list[str]
     _has_trained = _is_starting = False
 

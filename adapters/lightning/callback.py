@@ -122,7 +122,7 @@ class VitalsCallback(VitalsOptions, LightningCallback):
             for name, value in self._reported.items()
             if value is not earlier.get(name) and not name.endswith("_step")
         }
-        self._monitor.end_epoch(metrics, self._observer and self._observer.offer_weights)
+        self._monitor.end_epoch(metrics, self._observer.offer_weights if self._observer else None)
 
     def _close(self, error: BaseException | None) -> None:
         self._untap()

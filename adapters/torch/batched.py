@@ -128,7 +128,7 @@ def _lower_median(packs: Packs) -> Tensor:
 
 def _flip_negatives(integers: Tensor, bits: int) -> Tensor:
     """Map floats' bits to integers of the same order, or back."""
-    return integers ^ ((integers >> (bits - 1)) & (2 ** (bits - 1) - 1))
+    return integers ^ ((integers >> (bits - 1)) & ((1 << (bits - 1)) - 1))
 
 
 def _tally(counts: Tensor, owners: Tensor, keys: Tensor, is_counted: Tensor) -> None:

@@ -80,7 +80,7 @@ class ForwardTap:
     def _is_training(self, model: str) -> bool:
         """Whether this pass belongs to the step, rather than to a validation between steps."""
         is_evaluating = self._was_training[model] and not self._models[model].training
-        return torch.is_grad_enabled() and not is_evaluating and not torch.jit.is_tracing()
+        return torch.is_grad_enabled() and not (is_evaluating or internals.is_tracing())
 
     def _before(self, module: nn.Module, args: tuple[Any, ...]) -> None:
         if torch.compiler.is_compiling() or not torch.is_grad_enabled():

@@ -39,6 +39,11 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def is_tracing() -> bool:
+    """Whether ``torch.jit.trace`` is recording, and would record our operations too."""
+    return bool(torch._C._is_tracing())
+
+
 def is_symbolic(tensor: Tensor) -> bool:
     """Whether it is a stand-in made by tracing or ``torch.func``, with no values to read."""
     is_fake = isinstance(tensor, torch._subclasses.FakeTensor)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from trainvitals.callbacks.needs import Need
 from trainvitals.callbacks.stats.axes import AxisSums
@@ -86,7 +87,8 @@ class TorchKernels:
             return NumpyKernels().keep(number)
         if number.is_cpu and type(number) is Tensor and "cpu" not in self._batched_on:
             return number.item() if number.numel() == 1 else number.detach().double().mean().item()
-        tensor = internals.plain(number.to_local() if internals.is_dtensor(number) else number)
+        held: Any = number
+        tensor = internals.plain(held.to_local() if internals.is_dtensor(held) else held)
         wide = tensor if tensor.dtype == torch.float64 else tensor.float()
         return wide.mean()
 
@@ -107,8 +109,7 @@ class TorchKernels:
 
 
 def has_data(tensor: Tensor) -> bool:
-    is_lazy = isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
-    return not (is_lazy or tensor.is_meta or internals.is_symbolic(tensor))
+    return not (is_lazy(tensor) or tensor.is_meta or internals.is_symbolic(tensor))
 
 
 def _own_part(dtensor: Any) -> Tensor:
@@ -162,7 +163,8 @@ def _as_array(tensor: Tensor) -> NDArray[Any]:
 def _reduce_on_device(tensors: Mapping[str, Tensor], dtype: torch.dtype, need: Need) -> Pending:
     blank = {n: Summary(tuple(t.shape), is_complex=t.is_complex()) for n, t in tensors.items()}
     real = [
-        tensor.cdouble().abs() if tensor.is_complex() else tensor for tensor in tensors.values()
+        tensor.to(torch.cdouble).abs() if tensor.is_complex() else tensor
+        for tensor in tensors.values()
     ]
     # In memory order, a transposed or channels-last tensor needs no copy.
     flat = [t.permute(sorted(range(t.ndim), key=t.stride, reverse=True)).reshape(-1) for t in real]
@@ -192,7 +194,7 @@ def _reduce_on_device(tensors: Mapping[str, Tensor], dtype: torch.dtype, need: N
 
 
 def _first(tensor: Tensor, count: int) -> Tensor:
-    first = torch.atleast_1d(tensor)[:count]
+    first: Tensor = torch.atleast_1d(tensor)[:count]
     is_narrow = first.is_floating_point() and first.dtype != torch.float64
     return first.to(torch.float32 if is_narrow else first.dtype, copy=True)
 

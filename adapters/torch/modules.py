@@ -59,7 +59,7 @@ def parameter_ids(optimizer: Any) -> set[int]:
 
 def learning_rates(optimizers: Mapping[str, Any]) -> dict[str, Any]:
     """One rate for each optimizer, or one for each of its groups if it has several."""
-    rates = {}
+    rates: dict[str, Any] = {}
     for name, optimizer in optimizers.items():
         groups = optimizer.param_groups
         for number, group in enumerate(groups):

@@ -8,7 +8,7 @@ from ..needs import Need
 from ..records import Finding, Record
 from ..sample import Sample
 from ..stats.summary import Summary
-from ..writer import OwnCadence, Writer
+from ..writer import Cadence, OwnCadence, Writer
 from .rule import check_range, few
 
 KIND = "non-finite"
@@ -36,7 +36,7 @@ class NonFiniteRule(Writer):
 
     name = KIND
     needs: Sequence[Need] = (Need("history"),)
-    every = 25
+    every: Cadence = 25
 
     def __init__(self, every: OwnCadence = "default", *, min_loss_scale: float = 1e-3) -> None:
         super().__init__(every)

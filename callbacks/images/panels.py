@@ -86,7 +86,7 @@ def _is_channels_last(arrays: Mapping[str, NDArray[Any]], convention: bool) -> b
         if role in arrays and arrays[role].ndim == 4:
             first, last = (arrays[role].shape[axis] <= _MOST_CLEAR_CHANNELS for axis in (1, 3))
             if first != last:
-                return last
+                return bool(last)
     return convention
 
 

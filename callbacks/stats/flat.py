@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Widen = Callable[[NDArray[Any]], Floats]
 
-CHUNK = 2**15
+CHUNK = 2**16
 PROBE_SIZE = 4096
 
 

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from .flat import CHUNK, Flat
+from .flat import Flat
+
+_MOST_PARTITIONED = 2**15
 
 
 def lower_median(values: Flat, implicit_zeros: int = 0) -> float:
@@ -21,10 +23,10 @@ def lower_median(values: Flat, implicit_zeros: int = 0) -> float:
 
 def _select(values: Flat, rank: int) -> float:
     """Bracket the element with a sample, then partition only what lies inside the bracket."""
-    if values.size > CHUNK:
-        sample = np.sort(values.sample(2 ** round(math.log2(values.size) * 0.62)))
-        # Five standard deviations of the element's place in the sample, at the least.
-        place, margin = rank * len(sample) // values.size, int(2.5 * math.sqrt(len(sample)))
+    if values.size > _MOST_PARTITIONED:
+        sample = np.sort(values.sample(2 ** round(math.log2(values.size) * 0.68)))
+        # Four standard deviations of the element's place in the sample, at the least.
+        place, margin = rank * len(sample) // values.size, int(2 * math.sqrt(len(sample)))
         low = sample[place - margin] if place >= margin else -np.inf
         high = sample[place + margin] if place + margin < len(sample) else np.inf
         found = _select_between(values, rank, float(low), float(high))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..needs import Need
-from .axes import AxisSums
+from .axes import axis_sums
 from .buckets import KEY_SHIFT, KEYS, Buckets, key_of
 from .flat import CHUNK, PROBE_SIZE, Flat, Floats, Widen, widen
 from .kernels import Pending
@@ -68,7 +68,7 @@ def summarize(
                 measures["median"] = lower_median(values, implicit_zeros)
         if dense_shape is None:
             if need.axes and array.size:
-                measures["axes"] = _axis_sums(np.atleast_1d(array), convert)
+                measures["axes"] = axis_sums(np.atleast_1d(array), convert)
             if need.probe:
                 measures["probe"] = values.sample(PROBE_SIZE).astype(np.float64)
             if need.examples:
@@ -85,6 +85,8 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
     count = zeros = nans = positive_infinities = negative_infinities = 0
     minimum, maximum, total, squares = math.inf, -math.inf, 0.0, 0.0
     key_counts = np.zeros(KEYS if histogram else 0, np.int64)
+    # One buffer serves every piece: fresh ones would cost more in page faults than the sums do.
+    scratch = np.empty(min(values.size, CHUNK))
 
     for chunk in values:
         low, high = float(chunk.min()), float(chunk.max())
@@ -100,18 +102,19 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
         minimum, maximum = min(minimum, low), max(maximum, high)
         if low <= 0 <= high:
             zeros += int(np.count_nonzero(chunk == 0))
-        offsets = chunk.astype(np.float64)
+        offsets = scratch[: chunk.size]
+        offsets[:] = chunk
         if unit != 1:
             offsets /= unit
         if center:
             offsets -= center
         total += float(np.einsum("i->", offsets))
-        for start in range(0, offsets.size, _DOT_LENGTH):
-            part = offsets[start : start + _DOT_LENGTH]
-            squares += float(part.dot(part))
+        squares += _sum_of_squares(offsets)
         if histogram:
             narrow = (offsets if center or unit != 1 else chunk).astype(np.float32, copy=False)
-            key_counts += np.bincount(narrow.view(np.uint32) >> KEY_SHIFT, minlength=KEYS)
+            keys = offsets.view(np.int64)
+            keys[:] = narrow.view(np.uint32) >> KEY_SHIFT
+            key_counts += np.bincount(keys, minlength=KEYS)
 
     counts = count, zeros, nans, positive_infinities, negative_infinities
     moments = Moments.from_sums(counts, (minimum, maximum), (total, squares), center, unit)
@@ -121,6 +124,12 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
         return moments, None
     key_counts[key_of(-center)] += implicit_zeros
     return moments, Buckets.from_keys(key_counts, moments, center, unit)
+
+
+def _sum_of_squares(values: NDArray[np.float64]) -> float:
+    cut = values.size - values.size % _DOT_LENGTH
+    rows, rest = values[:cut].reshape(-1, 1, _DOT_LENGTH), values[cut:]
+    return float(rest.dot(rest)) + (float((rows @ rows.transpose(0, 2, 1)).sum()) if cut else 0.0)
 
 
 def _center(sample: Floats) -> float:
@@ -137,17 +146,3 @@ def _unit(values: Flat) -> float:
     """A power of two near the largest magnitude, which brings float64 into float32's range."""
     peaks = (np.abs(chunk).max(where=np.isfinite(chunk), initial=0) for chunk in values)
     return math.ldexp(1.0, math.frexp(max(peaks, default=0.0))[1] - 1)
-
-
-def _axis_sums(array: NDArray[Any], convert: Widen) -> tuple[AxisSums, ...]:
-    rows = [np.zeros((4, size)) for size in array.shape]
-    stride = max(1, 4 * CHUNK * len(array) // array.size)
-    for start in range(0, len(array), stride):
-        block = convert(array[start : start + stride]).astype(np.float64)
-        for number, terms in enumerate([np.abs(block), block > 0, block, block * block]):
-            rows[0][number, start : start + stride] = terms.reshape(len(terms), -1).sum(axis=1)
-            # Summing away the leading axis first leaves each later axis a smaller array.
-            for row in rows[1:]:
-                terms = terms.sum(axis=0)
-                row[number] += terms.reshape(len(terms), -1).sum(axis=1)
-    return tuple(AxisSums.from_rows(row, array.size) for row in rows)

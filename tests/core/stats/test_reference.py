@@ -43,7 +43,10 @@ def test_any_floats_are_counted_in_the_right_buckets(values):
 @pytest.mark.parametrize("view", [np.transpose, lambda a: a[::2, 1::3], lambda a: a[::-1]])
 def test_views_give_the_figures_of_their_values(view):
     values = view(CASES["normal"])
-    check_moments(summarize(values, EVERYTHING), values.astype(np.float64))
+    summary = summarize(values, EVERYTHING)
+    check_moments(summary, values.astype(np.float64))
+    for axis, others in enumerate([(1, 2), (0, 2), (0, 1)]):
+        np.testing.assert_array_equal(summary.axes[axis].positive, (values > 0).sum(others))
 
 
 @pytest.mark.parametrize("size", [1000, 1100, 1900, 50_000])
@@ -56,7 +59,7 @@ def test_a_sparse_tensor_has_the_figures_of_the_dense_one(case, size):
 
 def test_the_median_is_exact_when_the_sample_misleads():
     values = CASES["uniform"].copy()
-    for count in (2**power for power in range(7, 14)):
+    for count in (2**power for power in range(7, 15)):
         values[scattered(values.size, count)] += 5
     check_moments(summarize(values, EVERYTHING), values.astype(np.float64))
 

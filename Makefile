@@ -3,13 +3,18 @@ PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-base lint bench
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/trainvitals demo $(ARGS)
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-base:
+	$(PYTHON) -m venv --clear .venv-base
+	.venv-base/bin/pip install --quiet --editable ".[test]"
+	.venv-base/bin/pytest tests/core/memory $(ARGS)
 
 # Each prints its own figures. Name some to run only those: make bench BENCHMARKS="kernels idle"
 BENCHMARKS ?= imports kernels scalars idle scaling peak_memory memory parser report soak healthy overhead

@@ -17,7 +17,8 @@ def main() -> None:
     for kind in (VitalsCallback, MemoryCallback):
         times = []
         with tempfile.TemporaryDirectory() as folder:
-            with kind(folder, strict=True).watch(model, optimizer) as vitals:
+            callback = kind(folder, strict=True)
+            with callback.watch(model, optimizer) as vitals:
                 for step in range(1, STEPS + 1):
                     loss = model(x).square().mean()
                     optimizer.zero_grad()

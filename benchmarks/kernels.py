@@ -11,6 +11,8 @@ from comparison import compare
 
 from trainvitals.adapters.torch import VitalsCallback
 from trainvitals.callbacks import health
+from trainvitals.callbacks.writers.gradient_stats import GradientStatsWriter
+from trainvitals.callbacks.writers.histogram import HistogramWriter
 
 OFF = dict.fromkeys(
     ["scalars_every", "gradients_every", "histograms_every", "activations_every", "memory_every"]
@@ -21,7 +23,8 @@ def sample_once(model: torch.nn.Module, writer) -> None:
     """One sampled step of the real callback, from opening the file to closing it."""
     quiet = [writer, health.NonFiniteRule(None), health.DivergenceRule(None)]
     with tempfile.TemporaryDirectory() as folder:
-        with VitalsCallback(folder, writers=quiet, strict=True, **OFF).watch(model) as vitals:
+        callback = VitalsCallback(folder, writers=quiet, strict=True, **OFF)
+        with callback.watch(model) as vitals:
             vitals.step()
 
 
@@ -66,9 +69,6 @@ def nine_statistics_in_torch(model: torch.nn.Module) -> list[float]:
 
 
 def main() -> None:
-    from trainvitals.callbacks.writers.gradient_stats import GradientStatsWriter
-    from trainvitals.callbacks.writers.histogram import HistogramWriter
-
     torch.manual_seed(0)
     model = torchvision.models.resnet50()
     model(torch.randn(4, 3, 64, 64)).square().mean().backward()

@@ -9,18 +9,23 @@ from ..stats.flat import widen
 
 Range = tuple[float, float]
 
-# Resampling and models overshoot a little. Up to here, values are still taken as 0..1 or -1..1.
+# Resampling and models overshoot, so a range is still recognised up to these limits.
 _MOST_OF_UNIT_RANGE = 2.0
-_MOST_OF_SIGNED_RANGE = 1.5
+_MOST_OF_SIGNED_RANGE = 8.0
 _LEAST_OF_UNSIGNED_RANGE = -0.25
-_MOST_OF_STANDARDISED = 32
+# Signed values that reach beyond this have been standardised, rather than scaled to -1..1.
+_LEAST_OF_STANDARDISED = 1.5
 
 
-def infer_range(array: NDArray[Any]) -> Range:
+def infer_range(array: NDArray[Any], *, may_stretch: bool = False) -> Range:
     """The values of black and white.
 
-    >>> [infer_range(np.array(ends)) for ends in ([0, 1.02], [-1, 0.9], [0, 200.0], [-2.0, 3.0])]
-    [(0, 1), (-1, 1), (0, 255), (-2.0, 3.0)]
+    Args:
+        array: An image, or a batch of them.
+        may_stretch: Give the extremes of values that fit no usual range, as standardised ones do.
+
+    >>> [infer_range(np.array(ends)) for ends in ([0, 1.02], [-1, 0.9], [0, 200.0])]
+    [(0, 1), (-1, 1), (0, 255)]
     """
     if array.dtype == np.uint8:
         return 0, 255
@@ -29,11 +34,12 @@ def infer_range(array: NDArray[Any]) -> Range:
     low = float(values.min(where=finite, initial=0))
     high = float(values.max(where=finite, initial=0))
     peak = max(-low, high)
-    if low < _LEAST_OF_UNSIGNED_RANGE and peak <= _MOST_OF_SIGNED_RANGE:
-        return -1, 1
-    is_standardised = low < _LEAST_OF_UNSIGNED_RANGE and high < _MOST_OF_STANDARDISED
-    if is_standardised or peak > 255 * _MOST_OF_UNIT_RANGE:
-        return low, high
+    if array.dtype == np.uint16 and high > 255:
+        return 0, 65535
+    if low < _LEAST_OF_UNSIGNED_RANGE and high <= _MOST_OF_SIGNED_RANGE:
+        return (low, high) if may_stretch and peak > _LEAST_OF_STANDARDISED else (-1, 1)
+    if may_stretch and (peak > 255 * _MOST_OF_UNIT_RANGE or low < -high / 4):
+        return (low, high) if peak > _LEAST_OF_STANDARDISED else (0, 1)
     return 0, 255 if high > (1 if array.dtype.kind in "iu" else _MOST_OF_UNIT_RANGE) else 1
 
 

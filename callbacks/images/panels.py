@@ -101,7 +101,9 @@ def _photographs(
 ) -> dict[str, Panel]:
     """All on the scale of ``reference``, so that a dim prediction looks dim."""
     reference = next(iter(images.values())) if reference is None else reference
-    black, white = ends = style.value_range or infer_range(_restored(reference, style))
+    black, white = ends = style.value_range or infer_range(
+        _restored(reference, style), may_stretch=True
+    )
     panels = {}
     for role, image in images.items():
         levels = to_levels(_restored(image, style)[..., :_MOST_DRAWN_CHANNELS], ends)

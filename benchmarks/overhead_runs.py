@@ -141,7 +141,7 @@ def in_keras(name: str):
 
     def fit(steps, callback, after_step):
         # Reading the loss waits for the step, as a progress bar does.
-        mark = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: after_step())
+        mark = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: after_step())
         callbacks = [callback, mark] if callback else [mark]
         model.fit(
             *data(name, steps), batch_size=BATCH, shuffle=False, verbose=0, callbacks=callbacks

@@ -25,7 +25,7 @@ def train(job: Job) -> list[Finding]:
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(LEARNING_RATE), loss, metrics=["accuracy"])
     vitals = VitalsCallback(**job.options)
-    progress = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: job.after_step())
+    progress = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: job.after_step())
     model.fit(
         job.train[0][..., None],
         job.train[1],

@@ -20,17 +20,19 @@ Kind = Literal[
     "history",
     "epoch_metrics",
     "graph",
-    "embeddings",
+    "network",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+#: Not reduced: a model's ``nodes``, and the ``network`` that `network.Network` describes.
+WHOLE_KINDS: tuple[Kind, ...] = ("graph", "network")
 #: Offered once for each model, under the names of its parameters or layers.
-MODEL_KINDS = frozenset(KINDS[: KINDS.index("train_batch")]) | {"graph"}
+MODEL_KINDS = frozenset(KINDS[: KINDS.index("train_batch")] + WHOLE_KINDS)
 #: Subject to ``include`` and ``exclude``.
-LAYER_KINDS = MODEL_KINDS - {"inputs", "graph"}
+LAYER_KINDS = MODEL_KINDS - {"inputs", *WHOLE_KINDS}
 BATCH_KINDS = frozenset({"train_batch", "valid_batch"})
 #: Reduced by the kernels.
-TENSOR_KINDS = MODEL_KINDS - {"graph"} | BATCH_KINDS
+TENSOR_KINDS = MODEL_KINDS - {*WHOLE_KINDS} | BATCH_KINDS
 #: Single numbers, which may still be on the device.
 NUMBER_KINDS = frozenset({"metrics", "learning_rates", "epoch_metrics"})
 

@@ -110,4 +110,46 @@ class Layout:
     charts: Mapping[str, Mapping[str, Sequence[str]]]
 
 
-Record = Scalar | Histogram | Image | Text | Finding | Withdrawal | Notice | Layout
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    """Points for the Projector, which replace any earlier ones of this name.
+
+    Attributes:
+        labels: One for each point, or none.
+        sprite: A square of square thumbnails, row by row, each ``thumbnail_size`` pixels wide.
+    """
+
+    name: str
+    points: NDArray[np.float32]
+    labels: Sequence[str] = ()
+    sprite: NDArray[np.uint8] | None = None
+    thumbnail_size: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One operation of a model.
+
+    Attributes:
+        name: Unique in its graph. Slashes nest it in boxes.
+        inputs: For each input, the name of the node that gives it and which output of that it is.
+        shapes: Those of its outputs, with None for a length that varies.
+    """
+
+    name: str
+    operation: str
+    inputs: Sequence[tuple[str, int]] = ()
+    shapes: Sequence[Sequence[int | None]] = ()
+    details: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """What the Graphs tab shows for the run."""
+
+    nodes: Sequence[Node]
+
+
+Record = (
+    Scalar | Histogram | Image | Text | Finding | Withdrawal | Notice | Layout | Embedding | Graph
+)

@@ -65,14 +65,15 @@ class ForwardPass:
         patches = [self._after(layer, self._show) for layer, _ in self._listeners.values()]
         return Patches([*patches, self._after(self._model, self._keep_prediction)])
 
+    @contextmanager
+    def aside(self, state: State) -> Iterator[None]:
+        """Within this the model may be called, and its training cannot tell."""
+        with _same_random_state(), self._backend.without_effects(self._model, state):
+            yield
+
     def rehearse(self, state: State, batch: Any, *, training: bool = True) -> None:
         model, self._is_rehearsal = self._model, True
-        with (
-            _same_random_state(),
-            self._backend.without_effects(model, state),
-            self.hooks(),
-            suppress(Enough),
-        ):
+        with self.aside(state), self.hooks(), suppress(Enough):
             step = "train_step" if training else "test_step"
             if anatomy.overrides(model, step):
                 self._rehearse_own_step(getattr(model, step), state, batch)

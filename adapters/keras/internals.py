@@ -1,6 +1,7 @@
 """Every use of a private attribute of Keras or its backends. Each has a test of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -28,6 +29,26 @@ def unsynced_model(callback: Any) -> Any:
 def sublayers(layer: Any) -> list[Any]:
     """The layers directly inside any layer. Only models have a public list."""
     return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def origin(tensor: Any) -> tuple[Any, Sequence[Any], Sequence[Any]]:
+    """The operation that gave a symbolic tensor, and the inputs and outputs of that call."""
+    operation, index, _ = tensor._keras_history
+    node = operation._inbound_nodes[index]
+    return operation, node.input_tensors, node.outputs
+
+
+@contextmanager
+def connections_kept(model: Any) -> Iterator[None]:
+    """A symbolic call is noted on each layer, where it would change ``layer.output`` and saving."""
+    layers = model._flatten_layers()
+    lists = [nodes for each in layers for nodes in (each._inbound_nodes, each._outbound_nodes)]
+    lengths = [len(nodes) for nodes in lists]
+    try:
+        yield
+    finally:
+        for nodes, length in zip(lists, lengths, strict=True):
+            del nodes[length:]
 
 
 def optimized_variables(optimizer: Any) -> Sequence[Any]:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from trainvitals.callbacks import tags
+from trainvitals.callbacks.needs import WHOLE_KINDS
 
 from .fit import Fit
 
@@ -17,6 +18,9 @@ class Keras2Fit(Fit):
 
     def offer_weights(self) -> None:
         self.monitor.offer("weights", self._weights)
+        for kind in WHOLE_KINDS:
+            message = f"Weight images, embeddings and the graph are not logged: {self.UNSEEN}."
+            self.monitor.unavailable(kind, message)
 
     def _weights(self) -> dict[str, Any]:
         named: dict[str, Any] = {}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from trainvitals.callbacks.monitor import Monitor
-from trainvitals.callbacks.needs import Kind
+from trainvitals.callbacks.needs import WHOLE_KINDS, Kind
 from trainvitals.callbacks.stats.summary import Traits
 
 from .anatomy import Network
@@ -15,6 +15,7 @@ from .forward import Listener, Tensors, TraitsByName, tensors_in, unpack
 from .gradients import Gradients
 from .hooks import Seen
 from .rates import learning_rates
+from .structure import Structure
 from .traits import channel_axis
 
 #: A batch, and the model's prediction for it.
@@ -45,6 +46,8 @@ class SampledFit(Fit):
         self._networks = networks
         self._sources = [(k, name) for k in _FROM_INSIDE if monitor.needs(k) for name in networks]
         self._sources += [("train_batch", "")] * monitor.needs("train_batch")
+        self._structure = Structure(monitor, model, backend, networks)
+        self._sources += [("graph", "")] * self._structure.needs_batch
         numbers: tuple[Kind, ...] = ("metrics", "learning_rates", "history")
         self.records = bool(self._sources) or any(map(monitor.needs, numbers))
         self._first_step = monitor.step
@@ -72,6 +75,7 @@ class SampledFit(Fit):
         return self.monitor.wants("valid_batch")
 
     def offer_inputs(self, batch: Any) -> None:
+        self._structure.note_batch(batch)
         for name in self._networks:
             self.monitor.offer(
                 "inputs", lambda: tensors_in("<input>", unpack(batch)[0]), model=name
@@ -115,6 +119,7 @@ class SampledFit(Fit):
         is_idle = monitor.is_idle
         if not is_idle:
             self._offer_variables("weights", state)
+            self._structure.offer(state)
             if shown is not None:
                 self.offer_batch("train_batch", *shown)
         if self.records:
@@ -135,11 +140,13 @@ class SampledFit(Fit):
         self.end()
 
     def offer_weights(self) -> None:
+        kinds: tuple[Kind, ...] = ("weights", *WHOLE_KINDS)
         if hasattr(self.model, "state_sync") and any(
-            self.monitor.wants("weights", name) for name in self._networks
+            self.monitor.wants(kind, name) for kind in kinds for name in self._networks
         ):
             self.model.state_sync()
         self._offer_variables("weights", None)
+        self._structure.offer(None)
 
     def close(self, error: BaseException | None = None) -> None:
         try:

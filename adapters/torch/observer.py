@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from trainvitals.callbacks.monitor import Monitor
-from trainvitals.callbacks.needs import Kind
+from trainvitals.callbacks.needs import WHOLE_KINDS, Kind
 from trainvitals.callbacks.stats.summary import Traits
 from trainvitals.callbacks.team import SHARDED_KINDS
 
@@ -15,6 +15,7 @@ from . import internals, modules, sharding
 from .cluster import StoreCluster
 from .forward_tap import ForwardTap
 from .kernels import TorchKernels
+from .structure import Structure
 
 FORWARD_KINDS: tuple[Kind, ...] = ("inputs", "activations", "output_gradients")
 CHANNELS_FIRST = dict.fromkeys(("input", "prediction", "target"), Traits(unit_axis=1))
@@ -57,6 +58,7 @@ class Observer:
         self._monitor = monitor
         self.models, self.optimizers, self.scaler = models, optimizers, scaler
         self._tap: ForwardTap | None = None
+        self._structure = Structure(monitor, models)
         self._idle_steps = dict.fromkeys(models, 0)
         self._has_seen_forward = self._has_seen_update = False
         self._first_step = monitor.step
@@ -73,7 +75,10 @@ class Observer:
         wanted = {name: model for name, model in self.models.items() if self._wants_forward(name)}
         # Code that is traced with hooks on would be compiled again when they come off.
         is_first = self._monitor.step == self._first_step + 1
-        if wanted and not (is_first and internals.has_anything_been_compiled()):
+        if is_first and internals.has_anything_been_compiled():
+            return
+        self._structure.hook()
+        if wanted:
             with self._monitor.guard("Hooking the layers failed"):
                 self._tap = ForwardTap(self._monitor, wanted, internals.loss_scale(self.scaler))
 
@@ -117,12 +122,16 @@ class Observer:
     def offer_weights(self) -> None:
         for name, model in self.models.items():
             self._monitor.offer("weights", partial(modules.parameters, model), model=name)
+        if self._structure.wants_network():
+            self.unhook()  # A writer may run the model, which must not pass for a step's own run.
+            self._structure.offer_networks()
 
     def end_step(self, loss: Any, metrics: Mapping[str, Any] | None = None) -> None:
         monitor = self._monitor
         monitor.track("train_loss", loss)
         if not monitor.is_idle:
             self._finish_forward()
+            self._structure.offer_graphs()
             self.offer_weights()
             monitor.offer("metrics", lambda: {"train_loss": loss, **(metrics or {})})
             monitor.offer("learning_rates", lambda: modules.learning_rates(self.optimizers))
@@ -135,6 +144,10 @@ class Observer:
         monitor.end_step()
 
     def unhook(self) -> None:
+        self._structure.unhook()
+        self._remove_tap()
+
+    def _remove_tap(self) -> None:
         if self._tap is not None:
             self._tap.remove()
             self._tap = None
@@ -161,7 +174,7 @@ class Observer:
         if self._tap is None:
             return
         seen = self._tap.models_seen
-        self.unhook()
+        self._remove_tap()
         self._has_seen_forward |= bool(seen)
         if self._has_seen_update and not self._has_seen_forward:
             self._do_without_forward("no layer of the model ran where a hook could see it")
@@ -174,12 +187,23 @@ class Observer:
         everything = [module for model in self.models.values() for module in model.modules()]
         if any(map(internals.is_compiled, everything)):
             self._do_without_forward("the model is compiled, and hooks would change how it runs")
+            self._monitor.unavailable(
+                "graph", "The graph is left out: a compiled model cannot be traced."
+            )
+        if sharding.is_sharded(self.models.values()):
+            self._do_without_whole("the model is sharded, so no process holds all of it")
         if scheme := sharding.unsupported_scheme(self.models.values()):
             self.do_without_parameters(f"{scheme} is not supported")
 
     def do_without_parameters(self, reason: str) -> None:
         for kind in SHARDED_KINDS:
             self._monitor.unavailable(kind, f"Weights and gradients are left out: {reason}.")
+        self._do_without_whole(reason)
+
+    def _do_without_whole(self, reason: str) -> None:
+        message = f"Weight images, embeddings and the graph are left out: {reason}."
+        for kind in WHOLE_KINDS:
+            self._monitor.unavailable(kind, message)
 
     def _do_without_forward(self, reason: str) -> None:
         message = (

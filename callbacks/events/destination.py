@@ -3,11 +3,11 @@
 from collections import deque
 
 from .. import tags
-from ..records import Histogram, Image, Layout, Scalar, Text
-from . import findings_file
-from .encode import Encoder, layout_event, purge_event, steps_in
+from ..records import Embedding, Histogram, Image, Layout, Scalar, Text
+from . import findings_file, projector
+from .encode import Encoder, graph_event, layout_event, purge_event, steps_in
 from .folder import Folder
-from .items import Continuation, Item, Report, SideFile
+from .items import Continuation, GraphDef, Item, Report, SideFile
 from .ledger import Ledger
 from .names import is_ours
 
@@ -67,6 +67,10 @@ class Destination:
             self._last_report_step = max(item.last_step, latest)
             if item.resumed:
                 self._stage_purge(item.last_step + 1, wall_time)
+        elif isinstance(item, Embedding):
+            self._side_files.extend([SideFile(*file) for file in projector.files(item)])
+        elif isinstance(item, GraphDef):
+            self._stage_graph(item, wall_time)
         else:
             self._side_files.append(item)
 
@@ -77,7 +81,7 @@ class Destination:
             file = self._side_files[0]
             write = self.folder.append_lines if file.appends else self.folder.replace
             try:
-                write(file.name, file.data)
+                write(file.name, self._contents(file))
             except (IsADirectoryError, PermissionError) as error:
                 # Waiting will not mend this, and must not hold up the events.
                 message = f"Cannot write {file.name} in {self.folder.location}: {error.strerror}."
@@ -98,6 +102,15 @@ class Destination:
 
     def _stage_layout(self, layout: Layout, wall_time: float) -> None:
         self._frames.append(layout_event(layout, wall_time))
+
+    def _stage_graph(self, graph: GraphDef, wall_time: float) -> None:
+        self._frames.append(graph_event(graph.data, wall_time))
+
+    def _contents(self, file: SideFile) -> bytes:
+        if file.name != projector.CONFIG:
+            return file.data
+        self.folder.watchdog.arm()
+        return projector.with_entry(self.folder.read(file.name), file.data)
 
     def _stage_purge(self, first_step: int, wall_time: float) -> None:
         self._frames.append(purge_event(first_step, wall_time))

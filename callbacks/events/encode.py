@@ -47,6 +47,7 @@ class Encoder:
             value.image.encoded_image_string = png.getvalue()
             if item.description:
                 value.metadata.summary_description = item.description
+                value.metadata.plugin_data.plugin_name = "images"
         else:
             _set_string(value, "text", item.markdown.encode(errors="backslashreplace"))
         return frame(event.SerializeToString())
@@ -100,6 +101,11 @@ def layout_event(layout: Layout, wall_time: float) -> bytes:
     value = event.summary.value.add(tag=_LAYOUT_TAG)
     _set_string(value, "custom_scalars", message.SerializeToString())
     return frame(event.SerializeToString())
+
+
+def graph_event(graph_def: bytes, wall_time: float) -> bytes:
+    """At step 0, which no resume purges."""
+    return frame(event_pb2.Event(wall_time=wall_time, graph_def=graph_def).SerializeToString())
 
 
 def frame(data: bytes) -> bytes:

@@ -1,11 +1,13 @@
 """Sends items to a user's tensorboardX or torch ``SummaryWriter``, through its public methods."""
 
+import sys
 from typing import Any
 
 from ..records import Histogram, Image, Layout, Scalar, Text
 from .destination import Destination
 from .encode import histogram_fields
 from .folder import Folder
+from .items import GraphDef
 
 
 class Forwarder(Destination):
@@ -45,6 +47,13 @@ class Forwarder(Destination):
                 for name, charts in layout.charts.items()
             }
         )
+
+    def _stage_graph(self, graph: GraphDef, wall_time: float) -> None:
+        """``add_graph`` takes only a torch model, and each library only its own class of event."""
+        self._arm_for(graph)
+        file_writer = self._writer.file_writer
+        event = sys.modules[type(file_writer).__module__].Event(graph_def=graph.data)
+        file_writer.add_event(event, walltime=wall_time)
 
     def _stage_purge(self, first_step: int, wall_time: float) -> None:
         """A ``SummaryWriter`` purges only through ``purge_step`` in its own constructor."""

@@ -7,7 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import escape
-from ..records import Finding, Histogram, Image, Layout, Record, Scalar, Text, Withdrawal
+from ..records import (
+    Embedding,
+    Finding,
+    Graph,
+    Histogram,
+    Image,
+    Layout,
+    Record,
+    Scalar,
+    Text,
+    Withdrawal,
+)
 from ..stats.buckets import Buckets
 from . import findings_file
 from .values import to_number
@@ -51,7 +62,25 @@ class Continuation:
     resumed: bool
 
 
-Item = Scalar | Histogram | Image | Text | Layout | SideFile | Report | Continuation
+@dataclass(frozen=True, slots=True)
+class GraphDef:
+    """A serialized graph."""
+
+    data: bytes
+
+
+Item = (
+    Scalar
+    | Histogram
+    | Image
+    | Text
+    | Layout
+    | SideFile
+    | Report
+    | Continuation
+    | Embedding
+    | GraphDef
+)
 
 
 def capture(record: Record, step: int, wall_time: float) -> tuple[Item, Rank, int]:
@@ -92,6 +121,16 @@ def capture(record: Record, step: int, wall_time: float) -> tuple[Item, Rank, in
             for category, titles in record.charts.items()
         }
         return Layout(charts), Rank.SMALL, _size(repr(charts))
+    if isinstance(record, Embedding):
+        points, labels = np.array(record.points, np.float32), tuple(record.labels)
+        sprite = None if record.sprite is None else np.array(record.sprite)
+        item = Embedding(check_tag(record.name), points, labels, sprite, record.thumbnail_size)
+        return item, Rank.BULKY, _size(points, sprite, *labels)
+    if isinstance(record, Graph):
+        from .graph import graph_def  # Few runs need its messages, which are slow to import.
+
+        item = GraphDef(graph_def(record))
+        return item, Rank.SMALL, _size(item.data)
     raise TypeError(f"cannot write a {type(record).__name__}")
 
 

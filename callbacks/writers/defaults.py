@@ -8,6 +8,7 @@ from ..health.non_finite_trace import NonFiniteTracer
 from ..writer import Cadence, Writer
 from .activations import ActivationStatsWriter
 from .diagnostics import DiagnosticsWriter
+from .embeddings import EmbeddingsWriter
 from .gradient_stats import GradientStatsWriter
 from .histogram import HistogramWriter
 from .image_grid import ImageGridWriter
@@ -41,6 +42,7 @@ def vitals_writers(every: Mapping[str, Cadence], trace_nonfinite: bool) -> list[
         ActivationStatsWriter(activations),
         DiagnosticsWriter(activations),
         ImageGridWriter(every["images_every"]),
+        EmbeddingsWriter(every["embeddings_every"]),
         NonFiniteTracer(1 if trace_nonfinite else None),
         health.NonFiniteRule(losses),
         NonFiniteTensorsRule(gradients),

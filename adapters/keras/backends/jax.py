@@ -60,6 +60,8 @@ class JaxBackend(Backend):
         return jax.tree.map(jax.numpy.copy, state)
 
     def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
+        if state is None:  # Between steps, the variables hold their own values.
+            return ()
         groups = [model.trainable_variables, model.non_trainable_variables]
         if len(state) == 4:  # A test step's state lacks the optimizer's variables.
             groups.append(getattr(model.optimizer, "variables", []))

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from .. import tags
 from ..records import Notice, Record, Text, Withdrawal
@@ -121,6 +122,8 @@ class Detector:
         free = self._free(signal, reading)
         is_urgent = free is not None and free < 10 * GAP * growth.rate * self._steps_per_reading
         inquiry = Inquiry(self.gauges, scope, self._is_suspect)
+        if self._trusts_scouting:  # Bursts are too far apart to scout first.
+            inquiry.is_near_enough = partial(verdict.explains_last_interval, signal=signal)
         gap = URGENT_GAP if is_urgent else GAP
         self._case = Case(signal, growth, inquiry, gap, step, is_scouting=scope == "near")
         self._look(self._case, step)
@@ -164,7 +167,7 @@ class Detector:
         if case.is_scouting and inquiry.looks == 2:
             scope: Scope = "near" if verdict.is_explained(inquiry, case.growth.rate) else "heap"
             has_stopped = inquiry.intervals[0].rate(case.signal) <= 0 and case.signal != "resident"
-            inquiry.surveys.clear()
+            inquiry.forget_surveys()
             inquiry = case.inquiry = Inquiry(self.gauges, scope, self._is_suspect)
             case.is_scouting = False
             if has_stopped and scope == "heap":  # Not worth the walk, unless it goes on.
@@ -234,7 +237,7 @@ class Detector:
             inquiry, self._case = self._case.inquiry, None
             inquiry.watch.stop()
             before = self.gauges.read(force=True)
-            inquiry.surveys.clear()
+            inquiry.forget_surveys()
             self._discount(before, self.gauges.read(force=True))
 
     def _discount(self, before: Reading, after: Reading) -> None:

@@ -35,6 +35,8 @@ class Inquiry:
             collection, and ``"none"`` only reads the gauges.
         holders: What has grown in every interval so far.
         level: The reading at the last look.
+        is_near_enough: If set, it is asked at the second look whether the holders that are near
+            explain the growth. If they do, the whole heap is not walked again.
     """
 
     def __init__(self, gauges: Gauges, scope: Scope, is_suspect: Callable[[Holder], bool]) -> None:
@@ -45,6 +47,8 @@ class Inquiry:
         self.watch = LineWatch([])
         self.level: Reading = {}
         self.step = self.looks = 0
+        self.is_near_enough: Callable[[Inquiry], bool] | None = None
+        self._first_near: survey.Survey | None = None
         self._suspect: tuple[Probe, Extent] | None = None
         self._gauges, self._is_suspect = gauges, is_suspect
 
@@ -64,7 +68,7 @@ class Inquiry:
             gains = {name: settled[name] - self.level[name] for name in settled.keys() & self.level}
             self.intervals.append(Interval(step - self.step, gains))
         self.step, self.looks = step, self.looks + 1
-        if self.scope != "none":
+        if self.scope != "none" and not self._narrow(step):
             self._survey(step, last_only)
         self.level = self._gauges.read(force=True)
         if self.looks == LOOKS - 1:
@@ -87,6 +91,24 @@ class Inquiry:
             return 0.0
         first, last = self.surveys[0], self.surveys[-1]
         return max(0, last.own_bytes - first.own_bytes) / max(1, last.step - first.step)
+
+    def forget_surveys(self) -> None:
+        self.surveys.clear()
+        self._first_near = None
+
+    def _narrow(self, step: int) -> bool:
+        """Go on with only what is near, if that is enough."""
+        if self.scope != "heap" or self.is_near_enough is None or self.looks > 2:
+            return False
+        first, self._first_near = self._first_near, None
+        taken, places = survey.take(step, first, whole_heap=False)
+        if first is None:
+            self._first_near = taken
+            return False
+        self.holders = holders.find([first, taken], places, last_only=False)
+        if self.is_near_enough(self):
+            self.scope, self.surveys = "near", [first, taken]
+        return self.scope == "near"
 
     def _survey(self, step: int, last_only: bool) -> None:
         previous = self.surveys[-1] if self.surveys else None

@@ -5,7 +5,8 @@ import sys
 import sysconfig
 from functools import cache, lru_cache
 
-PACKAGE = "trainvitals."
+#: The command line is a user of the library like any other: its demo trains, and leaks.
+_PACKAGE, _COMMANDS = "trainvitals.", "trainvitals.cli."
 
 
 @lru_cache(maxsize=4096)
@@ -15,6 +16,8 @@ def is_users_file(filename: str) -> bool:
         return filename.startswith(("<stdin", "<string", "<ipython", "<python-input", "<doctest"))
     if is_own_file(filename):
         return False
+    if filename.startswith(_folder("cli")):
+        return True
     if _main_package() and filename.startswith(_main_package()):
         return True
     installed = "site-packages" in filename or "dist-packages" in filename
@@ -43,7 +46,11 @@ def is_users_class(kind: type) -> bool:
 
 
 def is_own_class(kind: type) -> bool:
-    return module_of(kind).startswith(PACKAGE)
+    return is_own_module(module_of(kind))
+
+
+def is_own_module(name: str) -> bool:
+    return name.startswith(_PACKAGE) and not f"{name}.".startswith(_COMMANDS)
 
 
 def module_of(kind: type) -> str:
@@ -78,8 +85,11 @@ def _library_folders() -> tuple[str, ...]:
 @cache
 def _own_folders() -> tuple[str, ...]:
     # Not the parent of these two: in a checkout it also holds tests and examples.
-    root = __file__.rsplit(os.sep, 3)[0]
-    return tuple(f"{root}{os.sep}{name}{os.sep}" for name in ("callbacks", "adapters"))
+    return _folder("callbacks"), _folder("adapters")
+
+
+def _folder(name: str) -> str:
+    return f"{__file__.rsplit(os.sep, 3)[0]}{os.sep}{name}{os.sep}"
 
 
 @cache

@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 
 import psutil
 
-from .devices import read_devices
+from .devices import DeviceMemory, read_devices
 
 #: All in bytes. ``resident`` leaves out pages of files, ``objects`` is Python's own allocator,
 #: and ``mapped`` is the address space that malloc does not account for.
@@ -65,6 +65,8 @@ class Gauges:
     #: The heap gets a larger share after resident memory, or it itself, has risen by this much.
     RESIDENT_RISE, HEAP_RISE = 256 * 1024, 32 * 1024
     HASTE, MILD_HASTE = 25, 4
+    #: Once so many readings have found no device, only one in as many looks for one.
+    DEVICE_TRIES = 4
 
     def __init__(self) -> None:
         self.is_hasty = False
@@ -72,8 +74,8 @@ class Gauges:
         self._workers = Workers()
         self._read_at = time.perf_counter()
         self._resident_at_heap = self._heap_level = 0.0
-        self._heap_rose = False
-        self._readings_since_heap = 0
+        self._heap_rose = self._has_device = False
+        self._readings_since_heap = self._readings = 0
 
     def read(self, *, force: bool = False) -> Reading:
         """A signal is missing if it does not exist here or, unless forced, must wait its turn."""
@@ -98,13 +100,22 @@ class Gauges:
         if blocks := self._objects.spend(sys.getallocatedblocks, force):
             reading["objects"] = blocks * BLOCK_BYTES
         self._device.earn(elapsed_s, haste)
-        if device := self._device.spend(read_devices, force):
+        if device := self._read_devices(force):
             reading["device"], reading["device_peak"] = device.used, device.peak
             if device.limit:
                 reading["device_free"] = device.limit - device.used
         if workers := self._workers.read(elapsed_s, force):
             reading["workers"] = workers
         return reading
+
+    def _read_devices(self, force: bool) -> DeviceMemory | None:
+        self._readings += 1
+        is_due = self._readings < self.DEVICE_TRIES or self._readings % self.DEVICE_TRIES == 0
+        if self._has_device or force or is_due:
+            device = self._device.spend(read_devices, force)
+            self._has_device |= device is not None
+            return device
+        return None
 
     def _heap_haste(self, resident: int) -> float:
         self._readings_since_heap += 1
@@ -142,13 +153,13 @@ class Workers:
     def read(self, elapsed_s: float, force: bool) -> int | None:
         # psutil's children() would read every process on the machine.
         multiprocessing = sys.modules.get("multiprocessing")
-        self._rough.earn(elapsed_s)
-        self._exact.earn(elapsed_s)
         if multiprocessing is None:
             return None
         pids = [child.pid for child in multiprocessing.active_children()]
         if not pids:
             return None
+        self._rough.earn(elapsed_s)
+        self._exact.earn(elapsed_s)
         resident = self._rough.spend(lambda: self._resident(pids), force)
         if not resident:
             return None

@@ -43,7 +43,8 @@ class Sweep:
         if self._leak is not None:
             yield from self._follow(self._leak, step)
             return
-        rise = self._rise(gauges.read(force=True))
+        reading = gauges.read(force=True)
+        rise = self._rise(reading)
         if self._inquiry is None:
             if rise < LEAST_RISE or self._fits < self._next_inquiry:
                 return
@@ -52,7 +53,7 @@ class Sweep:
                 scope, self._worth_a_walk = "heap", 4 * self._risen
             self._inquiry = Inquiry(gauges, scope, _holds_arrays)
         inquiry = self._inquiry
-        inquiry.look(self._fits, inquiry.settle())
+        inquiry.look(self._fits, reading if inquiry.scope == "glance" else inquiry.settle())
         suspects = list(filter(_holds_arrays, inquiry.holders))
         if inquiry.looks > 1 and (inquiry.is_complete or not suspects):
             self._inquiry = None

@@ -86,6 +86,11 @@ def is_explained(inquiry: Inquiry, rate: float) -> bool:
     return weighed >= 0.7 * rate
 
 
+def explains_last_interval(inquiry: Inquiry, signal: Signal) -> bool:
+    rate = _rate(inquiry.intervals[-1], signal)
+    return rate > 0 and is_explained(inquiry, rate)
+
+
 def _rate(interval: Interval, signal: Signal) -> float:
     if signal in ("workers", "device"):
         return interval.rate(signal)

@@ -11,7 +11,7 @@ from array import array
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain, compress, repeat, starmap, tee
+from itertools import chain, compress, islice, repeat, starmap, tee
 from operator import is_not
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -46,6 +46,8 @@ class _Kind:
     weigh: Callable[[Any], Payload] | None
     #: Reached in a later stage, or it would draw the whole heap under the user's variables.
     is_put_off: bool
+    #: It has a fixed size, and keeps just what the collector says it does.
+    is_plain: bool
 
 
 def container_base(kind: type) -> type | None:
@@ -115,23 +117,27 @@ class Tree:
         if tracked is None:
             return
         # An iterator that a `for` loop is reading has no name, nor has the dataset behind it.
-        counts = Counter(map(id, map(type, tracked)))
-        kinds = {id(kind): kind for kind in map(type, tracked)}
+        kind_ids = list(map(id, map(type, tracked)))
+        counts = Counter(kind_ids)
+        kinds = dict(zip(kind_ids, map(type, tracked), strict=True))
         mine = {key for key, kind in kinds.items() if origin.is_users_class(kind)}
-        unnamed = [value for value in tracked if id(type(value)) in mine]
+        unnamed = compress(tracked, map(mine.__contains__, kind_ids))
         self._grow(sorted(unnamed, key=lambda value: counts[id(type(value))])[:SAMPLE], allowance)
 
-        is_ours = [str(names.get("__name__")).startswith(origin.PACKAGE) for names in namespaces]
+        is_ours = [origin.is_own_module(str(names.get("__name__"))) for names in namespaces]
         libraries = [module for module, ours in zip(modules, is_ours, strict=True) if not ours]
         self._grow(libraries, ALL_OBJECTS, everything=True)
         first = len(self.objects)
         own_kinds = {key for key, kind in kinds.items() if _is_own_state(kind)}
-        own = [value for value in tracked if id(type(value)) in own_kinds]
+        own = compress(tracked, map(own_kinds.__contains__, kind_ids))
         self._seen.update(map(id, (self, vars(self), *vars(self).values())))
         self._grow([*own, *compress(modules, is_ours)], allowance, own=True)
         self.own = range(first, len(self.objects))
+        sized = {key for key, kind in kinds.items() if container_base(kind)}
         held_from_c = [
-            value for value in tracked if id(value) not in self._seen and (length(value) or 0) >= 16
+            value
+            for value in compress(tracked, map(sized.__contains__, kind_ids))
+            if id(value) not in self._seen and (length(value) or 0) >= 16
         ]
         self._grow(held_from_c[:LONG], allowance, everything=True)
 
@@ -146,8 +152,9 @@ class Tree:
                 seen.add(id(root))
                 objects.append(root)
                 parents.append(-1)
-        while at < len(objects):
-            value = objects[at]
+        # This loop runs a million times, so it avoids calls and attribute lookups.
+        add_size, add_data, add_nodes = self.sizes.append, self.data.append, self.nodes.append
+        for value in islice(objects, at, None):  # The list grows as it is read.
             cls = type(value)
             data = nodes = 0
             if cls is str or cls is bytes:
@@ -155,23 +162,28 @@ class Tree:
                 data = size if size > DATA_CHARACTERS else 0
             else:
                 kind = kinds.get(id(cls)) or self._describe(cls)
-                size, data, nodes, children = self._open(value, kind, at)
+                if kind.is_plain:
+                    size, children = kind.size, gc.get_referents(value)
+                else:
+                    size, data, nodes, children = self._open(value, kind, at)
                 if len(objects) > last:
                     self.is_partial, children = True, []
                 for child in children:
-                    if id(child) in seen:
+                    if (key := id(child)) in seen:
                         continue
                     cls = type(child)
-                    if (kinds.get(id(cls)) or self._describe(cls)).is_put_off and not (
-                        self._is_due(child, everything, own)
+                    if cls is CodeType or (
+                        cls is not str
+                        and (kinds.get(id(cls)) or self._describe(cls)).is_put_off
+                        and not self._is_due(child, everything, own)
                     ):
                         continue
-                    seen.add(id(child))
+                    seen.add(key)
                     objects.append(child)
                     parents.append(at)
-            self.sizes.append(size)
-            self.data.append(data)
-            self.nodes.append(nodes)
+            add_size(size)
+            add_data(data)
+            add_nodes(nodes)
             at += 1
 
     def _open(self, value: Any, kind: _Kind, at: int) -> tuple[int, int, int, list[Any]]:
@@ -196,7 +208,8 @@ class Tree:
             children = [child for child in children if type(child) is not bytes]
             return size + data + more, data, nodes, children + hidden
         elif cls is FunctionType:
-            children = [child for child in children if child is not value.__globals__]
+            names = value.__globals__
+            children = [child for child in children if child is not names]
         elif issubclass(cls, ModuleType):
             children = list(object.__getattribute__(value, "__dict__").values())
         return size, 0, 0, children
@@ -204,7 +217,10 @@ class Tree:
     def _describe(self, cls: type) -> _Kind:
         is_put_off = issubclass(cls, (type, ModuleType, CodeType)) or origin.is_own_class(cls)
         size = type.__dict__["__basicsize__"].__get__(cls) + 16
-        kind = _Kind(size, container_base(cls), self._scales.for_type(cls), is_put_off)
+        container, weigh = container_base(cls), self._scales.for_type(cls)
+        is_special = issubclass(cls, (Variables, FunctionType, ModuleType))
+        is_plain = container is None and weigh is None and not is_special
+        kind = _Kind(size, container, weigh, is_put_off, is_plain)
         self._kinds[id(cls)] = kind
         return kind
 

@@ -171,3 +171,37 @@ def test_a_sweep(run, callback, keeps):
             assert abs(finding.details["bytes_per_step"] - 40_000) < 1_000
         assert len(memory.findings) == {keeps}
     """)
+
+
+@pytest.mark.parametrize(
+    ("holder", "period", "walks"), [("kept", 1, 0), ("kept", 100, 1), ("json.kept", 100, 3)]
+)
+def test_the_whole_heap_is_walked_no_more_than_needed(run, holder, period, walks):
+    run(f"""
+        import json
+        listings, get_objects = [], gc.get_objects
+        gc.get_objects = lambda: listings.append(None) or get_objects()
+        {holder} = []
+        with new_callback().watch() as memory:
+            for number in range(900):
+                if number % {period} == 0:
+                    {holder}.append(np.ones(4000 * {period}))
+                memory.step()
+        assert [finding.subject for finding in announced] == ["{holder}"], announced
+        assert len(listings) == {walks}, len(listings)
+    """)
+
+
+def test_a_device_that_starts_late_is_read_from_then_on(run, tmp_path):
+    run("""
+        with new_callback().watch() as memory:
+            for number in range(300):
+                if number == 100:
+                    sys.modules["torch.cuda"] = cuda = types.ModuleType("torch.cuda")
+                    cuda.is_initialized, cuda.device_count = lambda: True, lambda: 1
+                    cuda.memory_allocated = cuda.max_memory_allocated = lambda index: 2**20
+                memory.step()
+    """)
+    steps = Run(tmp_path / "run").scalars("memory/device_bytes")
+    assert 100 < min(steps) <= 140
+    assert len(steps) > 10

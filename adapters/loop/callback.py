@@ -15,9 +15,11 @@ class LoopCallback(CallbackBase):
     _watch: Watch | None = None
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        if self._monitor.is_open:
-            raise RuntimeError("call load_state_dict() before `with callback.watch(...)`")
+        running = self._watch if self._watch and self._watch.is_active else None
         super().load_state_dict(state_dict)
+        if running is not None:
+            running.__exit__(None, None, None)
+            running.__enter__()
 
     def _finished_steps(self) -> int:
         watch = self._watch
@@ -39,5 +41,5 @@ class MemoryCallback(MemoryOptions, LoopCallback):
 
         The arguments are not needed. They let this stand in for a ``VitalsCallback``.
         """
-        self._watch = Watch(self._monitor, self._open)
+        self._watch = Watch(self, self._open)
         return self._watch

@@ -1,10 +1,11 @@
 """The ``with`` block of a hand-written loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Any, TypeVar
 
-from trainvitals.callbacks.monitor import Monitor
+from trainvitals.callbacks.base import CallbackBase
 from trainvitals.callbacks.records import Finding
 
 WatchT = TypeVar("WatchT", bound="Watch")
@@ -21,8 +22,9 @@ class Watch:
     therefore one step ahead of `finished_steps`.
     """
 
-    def __init__(self, monitor: Monitor, open_fit: Callable[[], object]) -> None:
-        self._monitor = monitor
+    def __init__(self, callback: CallbackBase, open_fit: Callable[[], object]) -> None:
+        self._callback = callback
+        self._monitor = monitor = callback._monitor
         self._open_fit = open_fit
         self.is_active = False
         self.finished_steps = monitor.step
@@ -31,6 +33,19 @@ class Watch:
     def findings(self) -> list[Finding]:
         """The findings that stand now."""
         return self._monitor.findings
+
+    @property
+    def log_dir(self) -> Path | str | None:
+        """The folder in use."""
+        return self._callback.log_dir
+
+    def state_dict(self) -> dict[str, Any]:
+        """The callback's state, for a checkpoint."""
+        return self._callback.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Continue from a checkpoint, as after a roll-back in mid-loop."""
+        self._callback.load_state_dict(state_dict)
 
     def __enter__(self: WatchT) -> WatchT:
         if self._monitor.is_open:

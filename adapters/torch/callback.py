@@ -57,7 +57,7 @@ class VitalsCallback(VitalsOptions, loop.LoopCallback):
         if scaler is not None and not hasattr(scaler, "unscale_"):
             raise TypeError(f"scaler must be a GradScaler, not {scaler!r}")
         opener = partial(open_fit, self._open, "vitals", models)
-        self._watch = watch = ModelWatch(self._monitor, opener, models, optimizers, scaler)
+        self._watch = watch = ModelWatch(self, opener, models, optimizers, scaler)
         return watch
 
 
@@ -70,7 +70,7 @@ class MemoryCallback(loop.MemoryCallback):
     """
 
     def watch(self, model: object = None, optimizer: object = None) -> Watch:
-        self._watch = Watch(self._monitor, partial(open_fit, self._open, "memory", {}))
+        self._watch = Watch(self, partial(open_fit, self._open, "memory", {}))
         return self._watch
 
 

@@ -31,7 +31,8 @@ def is_compiled(module: nn.Module) -> bool:
 def has_anything_been_compiled() -> bool:
     """Whether ``torch.compile`` has been called in this process, perhaps on a whole step."""
     frames = sys.modules.get("torch._dynamo.eval_frame")
-    return frames is not None and bool(frames.cached_backends)
+    # Code that merely opts out of compilation, as every optimizer does, leaves a None there.
+    return frames is not None and any(map(callable, frames.cached_backends.values()))
 
 
 def is_in_backward() -> bool:

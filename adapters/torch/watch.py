@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from trainvitals.callbacks.monitor import Monitor
+from trainvitals.callbacks.base import CallbackBase
 
 from ..loop.watch import Watch
 from . import internals
@@ -20,13 +20,13 @@ class ModelWatch(Watch):
 
     def __init__(
         self,
-        monitor: Monitor,
+        callback: CallbackBase,
         open_fit: Callable[[], object],
         models: Mapping[str, nn.Module],
         optimizers: Mapping[str, torch.optim.Optimizer],
         scaler: Any,
     ) -> None:
-        super().__init__(monitor, open_fit)
+        super().__init__(callback, open_fit)
         self._models, self._optimizers, self._scaler = models, optimizers, scaler
         self._hooks: list[RemovableHandle | PredictionTap] = []
         self._prediction: PredictionTap | None = None

@@ -2,7 +2,7 @@
 
 from ..needs import Need
 from ..sample import Sample
-from .units import StuckUnitsRule, Units, layer_before
+from .units import StuckUnitsRule, Units, source_of
 
 
 class DeadUnitsRule(StuckUnitsRule):
@@ -38,11 +38,7 @@ class DeadUnitsRule(StuckUnitsRule):
         return stuck
 
     def describe(self, sample: Sample, layer: str, counted: str) -> str:
-        source = (
-            layer_before(sample, layer) if sample.activations[layer].traits.is_rectifier else None
-        )
-        near = f" (the layer before it is {source})" if source else ""
         return (
-            f"{counted} never activate, so they cannot learn. Check the initialisation and bias of "
-            f"what feeds them{near}, lower the learning rate, or use a leaky activation."
+            f"{counted} never activate, so they cannot learn. Check the weights and bias of "
+            f"{source_of(sample, layer)}, lower the learning rate, or use a leaky activation."
         )

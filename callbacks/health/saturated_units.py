@@ -7,7 +7,7 @@ from ..sample import Sample
 from ..stats.summary import Summary
 from ..writer import OwnCadence
 from .rule import check_range
-from .units import StuckUnitsRule, Units, layer_before
+from .units import StuckUnitsRule, Units, source_of
 
 
 class SaturatedUnitsRule(StuckUnitsRule):
@@ -51,11 +51,9 @@ class SaturatedUnitsRule(StuckUnitsRule):
         return stuck
 
     def describe(self, sample: Sample, layer: str, counted: str) -> str:
-        source = layer_before(sample, layer)
-        near = f" (the layer before it is {source})" if source else ""
         return (
             f"{counted} sit at a limit of their range, where almost no gradient passes. Scale down "
-            f"the weights or inputs that feed them{near}, or normalise before the activation."
+            f"the weights or inputs of {source_of(sample, layer)}, or normalise its output."
         )
 
 

@@ -1,5 +1,6 @@
 """What the rules about dead and saturated units share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -93,7 +94,10 @@ def values_per_unit(summary: Summary) -> int:
     return 0 if summary.units is None else summary.units.count
 
 
-def layer_before(sample: Sample, layer: str) -> str | None:
+def source_of(sample: Sample, layer: str) -> str:
+    """The layer whose weights feed these units: the one before a bare activation, else itself."""
     names = list(sample.activations)
-    position = names.index(layer)
-    return names[position - 1] if position else None
+    before = names[max(0, names.index(layer) - 1)]
+    ours, theirs = sample.activations[layer], sample.activations[before]
+    is_bare = ours.shape == theirs.shape and math.isfinite(ours.traits.low)
+    return before if is_bare and math.isinf(theirs.traits.low) else layer

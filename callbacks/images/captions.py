@@ -12,7 +12,7 @@ from .masks import decision_threshold
 
 PLAIN, RIGHT, WRONG = (70, 70, 70), (20, 110, 50), (185, 30, 30)
 _LEAST_WIDTH = 64
-_STRIP_HEIGHT = 16
+_FONT_SHARES = (0.9, 0.7, 0.5)
 _MOST_NUMBERS = 3
 
 
@@ -57,13 +57,18 @@ def with_captions(
 ) -> Pixels:
     """Add a coloured strip of text under each RGB picture, enlarging small ones to fit it."""
     pictures = enlarge(pictures, _LEAST_WIDTH)
-    width, font = pictures.shape[2], ImageFont.load_default(_STRIP_HEIGHT - 4)
-    strips = []
+    # TensorBoard shrinks a grid to a few hundred pixels, so the text must grow with the picture.
+    width = pictures.shape[2]
+    height, strips = width * 3 // 8, []
     for text, colour in zip(texts, colours, strict=True):
-        strip, shown = Image.new("RGB", (width, _STRIP_HEIGHT), colour), " ".join(text.split())
+        strip, shown = Image.new("RGB", (width, height), colour), " ".join(text.split())
+        for share in _FONT_SHARES:
+            font = ImageFont.load_default(height * share)
+            if font.getlength(shown) <= width - 4:
+                break
         while font.getlength(shown) > width - 4 and len(shown) > 3:
             shown = shown.removesuffix("..")[:-1] + ".."
-        ImageDraw.Draw(strip).text((2, 0), shown, "white", font)
+        ImageDraw.Draw(strip).text((width / 2, height / 2), shown, "white", font, anchor="mm")
         strips.append(np.asarray(strip))
     return np.concatenate([pictures, np.stack(strips)], axis=1)
 

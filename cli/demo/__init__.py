@@ -54,5 +54,7 @@ def _prepare(framework: str) -> None:
     if missing or needs_backend:
         command = f'pip install "trainvitals[demo,{framework}]"' + " jax" * needs_backend
         raise ModuleNotFoundError(f"some packages are missing. Install them with: {command}")
+    # For so small a network, more threads only wait for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     if framework == "keras" and backend:
         os.environ.setdefault("KERAS_BACKEND", backend)

@@ -10,7 +10,7 @@ from .tour import BATCH_SIZE, LEARNING_RATE, Job
 
 
 def train(job: Job) -> list[Finding]:
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(job.seed)
     bias = keras.initializers.Constant(job.hidden_bias)
     model = keras.Sequential(
         [

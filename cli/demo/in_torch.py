@@ -15,7 +15,7 @@ from .tour import BATCH_SIZE, LEARNING_RATE, Job, Split
 
 
 def network(job: Job) -> nn.Sequential:
-    torch.manual_seed(0)
+    torch.manual_seed(job.seed)
     hidden = nn.Linear(16 * 6 * 6, 64)
     nn.init.constant_(hidden.bias, job.hidden_bias)
     layers = OrderedDict[str, nn.Module](

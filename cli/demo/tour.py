@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class Job:
     train: Split
     valid: Split
     epochs: int
+    seed: int
     hidden_bias: float
     options: dict[str, Any]
     after_step: Callable[[], None]
@@ -62,6 +64,7 @@ def tour(train: Callable[[Job], list[Finding]], log_dir: Path) -> None:
     order = np.random.default_rng(0).permutation(len(digits.images))
     images, labels = (digits.images[order] / 16).astype(np.float32), digits.target[order]
     cut = BATCH_SIZE * STEPS_PER_EPOCH
+    seeds = count()
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 
     def run(name: str, epochs: int, hidden_bias: float = 0, gallery: Gallery | None = None) -> None:
@@ -75,7 +78,7 @@ def tour(train: Callable[[Job], list[Finding]], log_dir: Path) -> None:
 
             splits = (images[:cut], labels[:cut]), (images[cut:], labels[cut:])
             options = {"log_dir": log_dir / name, **_OPTIONS}
-            findings = train(Job(*splits, epochs, hidden_bias, options, after_step))
+            findings = train(Job(*splits, epochs, next(seeds), hidden_bias, options, after_step))
         for finding in findings:
             console.print(str(finding), style="yellow")
         if not findings:

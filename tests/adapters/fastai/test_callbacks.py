@@ -1,5 +1,6 @@
 import copy
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +9,26 @@ import torch
 from fastai.callback import schedule  # noqa: F401 (adds fine_tune and lr_find)
 from fastai.callback.core import Callback
 from fastai.callback.fp16 import MixedPrecision
+from fastai.callback.tracker import EarlyStoppingCallback
 from fastai.callback.training import GradientAccumulation, GradientClip
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
+from fastai.optimizer import OptimWrapper
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 from support import fastai_runs
 from support.events import Run
-from support.torch_runs import NORMS, assert_statistics, digits, hooks_left, mlp, plain_statistics
+from support.torch_runs import (
+    NORMS,
+    assert_same_state,
+    assert_statistics,
+    digits,
+    hooks_left,
+    mlp,
+    plain_statistics,
+)
 from trainvitals.adapters.fastai import MemoryCallback, VitalsCallback
 from trainvitals.callbacks import FindingError, VitalsWarning
 
@@ -45,16 +56,32 @@ class OnTheCpu(MixedPrecision):
     """fastai's own callback, whose autocast and scaler are otherwise for CUDA alone."""
 
     def before_fit(self):
-        self.autocast, self.scales = torch.autocast("cpu", torch.float16), []
-        self.learn.scaler = torch.amp.GradScaler("cpu", 2.0**24)
+        is_scaled = self.amp_mode.value == "fp16"
+        dtype = torch.float16 if is_scaled else torch.bfloat16
+        self.autocast, self.scales = torch.autocast("cpu", dtype), []
+        self.learn.scaler = torch.amp.GradScaler("cpu", 2.0**24, enabled=is_scaled)
 
     def after_pred(self):
         self.learn.pred = self.pred.float()
 
 
-def test_float16_with_overflows():
-    callback = vitals(scalars_every=1)
-    learner().fit(1, wd=0, cbs=[OnTheCpu(), callback])
+def test_bfloat16():
+    learner().fit(1, cbs=[OnTheCpu("bf16"), vitals()])
+    assert_statistics(Run("run"), 1, plain_statistics(mlp(), X[:24], Y[:24]), 0.05, names=NORMS)
+
+
+def test_early_stopping_keeps_the_last_epoch():
+    learner().fit(9, cbs=[EarlyStoppingCallback(min_delta=10), vitals()])
+    assert Run("run").steps("metrics/valid_loss") == [10, 20]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_float16_with_overflows(fused):
+    options = {"opt_func": partial(OptimWrapper, opt=partial(torch.optim.Adam, fused=fused))}
+    plain, watched, callback = learner(**options), learner(**options), vitals(scalars_every=1)
+    plain.fit(1, wd=0, cbs=OnTheCpu())
+    watched.fit(1, wd=0, cbs=[OnTheCpu(), callback])
+    assert_same_state(plain.model, watched.model)
     (step,) = Run("run").steps("gradient_stats/global_norm")
     assert Run("run").scalars("optimizer/skipped_steps")[step] == step - 1 > 0
     rows = slice(24 * (step - 1), 24 * step)
@@ -115,7 +142,7 @@ def test_a_classifiers_batch_is_decoded_and_captioned():
     for split, step, first in [("train", 1, 0), ("valid", 10, fastai_runs.TRAINING_ITEMS)]:
         shown = fastai_runs.untile(Run("run").images(f"images/{split}/input")[step], 16)
         np.testing.assert_allclose(shown, fastai_runs.PICTURES[first : first + 16], atol=1)
-    assert Run("run").images("images/train/target")[1].shape == (2 * 82 + 2, 8 * 66 + 2, 3)
+    assert Run("run").images("images/train/target")[1].shape == (2 * 90 + 2, 8 * 66 + 2, 3)
 
 
 def test_a_gan_has_two_models_and_no_finding():

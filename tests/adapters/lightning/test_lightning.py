@@ -79,9 +79,12 @@ def test_the_default_folder_is_the_loggers_or_a_dated_one(capsys):
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_float16_with_overflows(fused):
-    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**24))
-    module, callback = Classifier(fused=fused), vitals(scalars_every=1)
-    trainer(callback, plugins=plugin).fit(module, loader())
+    def fit(*callbacks):
+        plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 2.0**24))
+        trainer(*callbacks, plugins=plugin).fit(module := Classifier(fused=fused), loader())
+        return module
+
+    assert_same_state(fit(), fit(callback := vitals(scalars_every=1)))
     (step,) = Run("run").steps("gradient_stats/global_norm")
     assert Run("run").scalars("optimizer/skipped_steps")[step] == step - 1 > 0
     rows = slice(24 * (step - 1), 24 * step)
@@ -185,6 +188,15 @@ def test_epoch_metrics_are_fresh_and_early_stopping_keeps_the_last():
     assert Run("run").scalars("metrics/late") == {10: 0, 20: 1, 30: 2, 40: 3}
     assert Run("run").steps("metrics/val_loss") == [20, 40]
     assert Run("run").steps("gradients/net.head.bias") == [10, 20, 30, 40]
+
+
+def test_layers_unfrozen_in_mid_run_appear():
+    class Thawing(Classifier):
+        def on_train_epoch_start(self):
+            self.net.fc0.requires_grad_(self.current_epoch > 0)
+
+    trainer(vitals(gradients_every=5), max_epochs=2).fit(Thawing(), loader())
+    assert Run("run").steps("gradient_norm/net.fc0.bias") == [15, 20]
 
 
 def dead():

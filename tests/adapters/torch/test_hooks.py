@@ -210,6 +210,7 @@ def test_the_private_names_of_torch_are_where_we_expect_them():
     assert not internals.is_compiled(model)
     assert internals.has_anything_been_compiled()
     torch.compiler.reset()
+    torch.compiler.disable(lambda: None)()
     assert not internals.has_anything_been_compiled()
     output = model(torch.ones(1, 1, 2))
     output.register_hook(lambda _: seen.append(internals.is_in_backward()))

@@ -123,7 +123,7 @@ def test_labels_become_captions_in_any_kind_of_batch(pack):
     assert panels["input"].shape == (12, 22, 3)
     right, wrong = (tuple(panels["prediction"][70, x]) for x in (60, 126))
     assert (right, wrong) == (captions.RIGHT, captions.WRONG)
-    ink = {role: panels[role][66:82].min(axis=2) > 150 for role in ("target", "prediction")}
+    ink = {role: panels[role][66:90].min(axis=2) > 150 for role in ("target", "prediction")}
     assert ink["target"][:, :66].any()
     assert not np.array_equal(ink["target"][:, 2:66], ink["target"][:, 68:132])
 

@@ -1,6 +1,7 @@
 """A Keras model's graph of layers. A subclassed model is called on symbolic tensors to get one."""
 
 from collections.abc import Sequence
+from itertools import chain, count
 from typing import Any
 
 import keras
@@ -86,8 +87,12 @@ def _connect(
             used = {taken.rpartition("/")[0] for taken in nodes}
             ends = _connect(nodes, tags.distinct(name, used), inner, operation.outputs)
         else:
-            details = {"parameters": f"{operation.count_params():,}"} if is_layer else {}
-            name = _add(nodes, name, type(operation).__name__, inputs, results, **details)
+            kind, details = type(operation).__name__, {}
+            if is_layer:  # A box can be read from afar, where a lone node's label cannot.
+                names = (f"{name}-{number}/{kind}" for number in count(2))
+                name = next(n for n in chain([f"{name}/{kind}"], names) if n not in nodes)
+                details["parameters"] = f"{operation.count_params() if operation.built else 0:,}"
+            name = _add(nodes, name, kind, inputs, results, **details)
             ends = [(name, port) for port in range(len(results))]
         sources.update(zip(map(id, results), ends, strict=True))
         if id(waiting[-1]) not in sources:

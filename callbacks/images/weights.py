@@ -39,6 +39,8 @@ def _matrix(weight: Weight, unit: int, most: int) -> tuple[Pixels, tuple[int, ..
     if not others:
         matrix, layout = matrix.T, "A column for each unit."
     picture = _enlarged(_diverging(matrix))
+    if not others:
+        picture = picture[:1]
     # A strip of a few pixels would be drawn as a hairline.
     for axis in (0, 1):
         picture = picture.repeat(-(-max(picture.shape) // 8 // picture.shape[axis]), axis)
@@ -74,7 +76,7 @@ def _filters(
     longest = max(columns * width, len(pictures) // columns * height)
     factor = max(1 if height * width == 1 else 3, _LEAST_SIZE // longest)
     pictures = enlarge(pictures, width * factor)
-    grid = tile(pictures, columns, padding=int(factor > 2), fill=_LINES)
+    grid = tile(pictures, columns, padding=0 if factor < 3 else 1 + factor // 6, fill=_LINES)
     return grid, values.shape, f"{layout} {colours}"
 
 

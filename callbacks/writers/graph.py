@@ -8,7 +8,7 @@ from .. import tags
 from ..needs import Need
 from ..records import Graph, Node, Record
 from ..sample import Sample
-from ..writer import Writer
+from ..writer import Cadence, Writer
 
 
 class GraphWriter(Writer):
@@ -21,7 +21,7 @@ class GraphWriter(Writer):
     """
 
     name = "graph"
-    every = 1
+    every: Cadence = 1
     needs = (Need("graph"),)
 
     def __init__(self) -> None:

@@ -99,6 +99,7 @@ def test_pictures_are_bounded_for_any_shape_and_say_what_is_left_out():
         assert 128 <= max(run.images(tag)[1].shape) <= 520, tag
     described = run.events.SummaryMetadata("weight_images/dense.weight").summary_description
     assert "first 128 x 128 of its 700 x 900" in described
+    assert described in run.texts("legends/weight_images")[0][1]
 
 
 def test_tables_are_shown_by_default_and_each_sample_replaces_the_last():
@@ -245,6 +246,60 @@ def test_a_compiled_model_says_what_it_lacks():
         one_step(model, GraphWriter(), WeightImagesWriter(), embeddings)
     assert len(said) == 2
     assert "weight_images/fc0.weight" in Run("run").tags()
+
+
+def test_a_compiled_wrapper_gives_the_outputs_of_the_model_inside():
+    model, images = mlp(), digits()[0][:4]
+    one_step(torch.compile(model, backend="eager"), EmbeddingsWriter(layers="fc0", data=images))
+    assert np.array_equal(Projector("run").points("fc0"), model[:2](images).detach())
+
+
+def fit_in_lightning(net, pairs, **options):
+    import lightning
+
+    from trainvitals.adapters.lightning import VitalsCallback
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = net
+
+        def forward(self, x):
+            return self.net(x)
+
+        def training_step(self, batch):
+            return nn.functional.mse_loss(self.net(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    callbacks = [VitalsCallback("run", **options)]
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, callbacks=callbacks, **quiet)
+    trainer.fit(Module(), torch.utils.data.DataLoader(pairs, 8))
+
+
+def fit_in_fastai(net, pairs, **options):
+    from fastai.basics import DataLoader, DataLoaders, Learner, MSELossFlat
+
+    from trainvitals.adapters.fastai import VitalsCallback
+
+    loaders = DataLoaders(DataLoader(pairs, 8), DataLoader(pairs, 8))
+    model = nn.Sequential(OrderedDict(net=net))
+    Learner(loaders, model, MSELossFlat(), cbs=[VitalsCallback("run", **options)]).fit(2)
+
+
+@pytest.mark.parametrize("fit", [fit_in_lightning, fit_in_fastai])
+def test_a_framework_on_torch_gets_all_three(fit):
+    net = nn.Sequential(nn.Embedding(7, 3), nn.Flatten(), nn.Linear(6, 1))
+    x = torch.arange(32).view(16, 2) % 7
+    outputs = EmbeddingsWriter("epoch", layers="net.2", data=x)
+    writers = [GraphWriter(), WeightImagesWriter("epoch"), EmbeddingsWriter("epoch"), outputs]
+    fit(net, [(row, torch.ones(1)) for row in x], writers=writers, memory_every=None, strict=True)
+    assert edges("run")["net/2/linear"] == ["net/1/flatten"]
+    assert Run("run").steps("weight_images/net.2.bias") == [2, 4]
+    assert np.array_equal(Projector("run").points("net.0"), net[0].weight.detach())
+    assert np.array_equal(Projector("run").points("net.2"), net(x).detach())
 
 
 def test_a_url_gets_the_same_files():

@@ -29,6 +29,7 @@ from support.keras_runs import (
 )
 from trainvitals.adapters.keras import MemoryCallback
 from trainvitals.callbacks import FindingError
+from trainvitals.callbacks.writers import EmbeddingsWriter, GraphWriter, WeightImagesWriter
 
 NORM = "gradient_stats/global_norm"
 
@@ -214,7 +215,9 @@ def test_evaluate_and_predict_log_nothing():
 def test_nothing_keeps_a_model_alive_after_clear_session():
     def is_kept():
         model = network()
-        fit(model, vitals(trace_nonfinite=True), validation_data=(X, Y))
+        outputs = EmbeddingsWriter(layers="hidden", data=X[:8])
+        writers = [GraphWriter(), WeightImagesWriter(), outputs]
+        fit(model, vitals(trace_nonfinite=True, writers=writers), validation_data=(X, Y))
         references = [weakref.ref(each) for each in (model, model.optimizer, model.layers[0])]
         del model
         keras.backend.clear_session()

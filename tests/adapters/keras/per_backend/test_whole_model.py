@@ -9,7 +9,17 @@ import pytest
 from keras import layers
 
 from support.events import Run
-from support.keras_runs import OFF, X, Y, assert_same_weights, fit, network, to_numpy, vitals
+from support.keras_runs import (
+    OFF,
+    X,
+    Y,
+    assert_same_weights,
+    fit,
+    network,
+    only_on,
+    to_numpy,
+    vitals,
+)
 from support.projector import Projector, edges, graphs_written
 from trainvitals.callbacks import VitalsWarning
 from trainvitals.callbacks.writers import EmbeddingsWriter, GraphWriter, WeightImagesWriter
@@ -66,12 +76,12 @@ def test_a_functional_model_gives_its_table_its_graph_and_its_kernels():
     assert Projector("run").labels("words") == [*"abcdefg"]
     assert edges("run") == {
         "tokens": [],
-        "words": ["tokens"],
-        "inner/conv": ["words"],
-        "inner/up": ["inner/conv"],
-        "inner/dense": ["inner/up"],
-        "join": ["words", "inner/dense"],
-        "output": ["join"],
+        "words/Embedding": ["tokens"],
+        "inner/conv/Conv2D": ["words/Embedding"],
+        "inner/up/Conv2DTranspose": ["inner/conv/Conv2D"],
+        "inner/dense/Dense": ["inner/up/Conv2DTranspose"],
+        "join/Add": ["words/Embedding", "inner/dense/Dense"],
+        "output": ["join/Add"],
     }
     assert graphs_written("run") == 1
     for layer in inner:
@@ -89,9 +99,8 @@ def test_a_subclassed_model_is_traced_and_trains_as_it_would_have():
     fit(model, vitals(**OFF, writers=everything(3)))
     assert_same_weights(model, plain)
     graph = edges("run")
-    assert (graph["multiply"], graph["add"]) == (["hidden"], ["input", "drop"])
-    with pytest.raises(AttributeError, match="never been called"):
-        _ = model.hidden.output
+    assert (graph["multiply"], graph["add"]) == (["hidden/Dense"], ["input", "drop/Dropout"])
+    assert not hasattr(model.hidden, "output")  # A symbolic call would have left one.
     expected = to_numpy(model.norm(model.hidden(X) * 2, training=False))
     assert Projector("run").points("net/norm") == pytest.approx(expected, abs=1e-5)
 
@@ -108,9 +117,12 @@ def test_a_model_that_cannot_be_traced_gets_one_warning():
     assert graphs_written("run") == 0
 
 
+# Compiling twenty models takes minutes. test_life_cycle.py has one round on every backend.
+@only_on("torch")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pytest would keep each one.
 def test_ten_rounds_with_everything_on_leave_nothing_more_behind():
     def one_round(log_dir):
-        model = network(run_eagerly=keras.config.backend() == "tensorflow")
+        model = network()
         options = {"images_every": 2, "trace_nonfinite": True, "writers": everything(2)}
         callbacks = [vitals(log_dir, **options)] if log_dir else []
         fit(model, *callbacks, data=(X[:8], Y[:8]))
@@ -129,6 +141,5 @@ def test_ten_rounds_with_everything_on_leave_nothing_more_behind():
 
     left_by_rounds(1, "warm-up")
     plain, watched = left_by_rounds(10), left_by_rounds(10, "run")
-    print(plain, watched)
     assert watched <= max(plain, 0) + 100
     assert edges("run9") and Projector("run9").embeddings and Run("run9").tags("weight_images")

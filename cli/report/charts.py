@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -19,15 +20,14 @@ from matplotlib.ticker import (
     NullFormatter,
     PercentFormatter,
 )
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trainvitals.callbacks import Finding
 
-from .curve import Curve
+from .curve import Curve, stretches
 from .grid import grid_of
 from .layers import Layers
-from .wording import figure, literal
+from .wording import figure, shortened
 
 WIDE, NARROW = (10.0, 3.2), (4.9, 2.3)
 _RED, _BLACK, _GREY = "#d1242f", "#16181d", "#59636e"
@@ -47,7 +47,7 @@ _STYLE = {
     "xtick.color": _GREY,
     "ytick.color": _GREY,
 }
-_LONGEST_LABEL, _MOST_LABELS, _ROW_INCHES = 44, 160, 0.19
+_LONGEST_LABEL, _MOST_LABELS, _ROW_INCHES = 48, 160, 0.19
 _MOST_PLAIN_POINTS = 300
 # Beyond this, matplotlib's own sums overflow.
 _LARGEST = 1e150
@@ -60,7 +60,7 @@ def curves_chart(
     *,
     size: tuple[float, float] = WIDE,
     in_bytes: bool = False,
-    may_be_log: bool = False,
+    is_loss: bool = False,
 ) -> str:
     """A long curve is drawn faintly, under its running median."""
     with _figure(size) as page:
@@ -71,21 +71,19 @@ def curves_chart(
             is_finite = np.isfinite(curve.values)
             values = np.where(is_finite, curve.values.clip(-_LARGEST, _LARGEST), np.nan)
             seen.append(values[is_finite])
+            line: tuple[NDArray[Any], ...] = steps, values
             if len(curve) > _MOST_PLAIN_POINTS and not in_bytes:
                 ax.plot(steps, values, color=colour, linewidth=0.6, alpha=0.25, rasterized=True)
-                values = _running_median(values)
+                line = tuple(_medians(steps, values))
             marker = "o" if is_finite.sum() <= 25 else ""
-            handles += ax.plot(steps, values, color=colour, linewidth=1.5, marker=marker, ms=3)
+            handles += ax.plot(*line, color=colour, linewidth=1.5, marker=marker, ms=3)
             _mark_nonfinite(ax, steps[~is_finite])
 
-        finite = np.concatenate(seen)
-        if may_be_log and len(finite) and 0 < 50 * finite.min() < finite.max():
-            ax.set_yscale("log")
-            ax.yaxis.set_minor_formatter(NullFormatter())
+        _scale(ax, np.concatenate(seen), is_loss, in_bytes)
         ax.yaxis.set_major_formatter(EngFormatter("B") if in_bytes else FuncFormatter(_tick))
         ax.grid(axis="y")
         _step_axis(ax, span, findings, ticks=8 if size == WIDE else 4)
-        labels = [_label(name) for name in curves]
+        labels = shortened(list(curves), _LONGEST_LABEL)
         if any(not np.isfinite(curve.values).all() for curve in curves.values()):
             handles += ax.plot([], [], "x", color=_RED)
             labels.append("NaN or infinite")
@@ -101,7 +99,7 @@ def curves_chart(
 
 
 def heat_map(layers: Layers, findings: Sequence[Finding]) -> str:
-    grid, names = grid_of(layers), list(layers.curves)
+    grid, names = grid_of(layers), shortened(list(layers.curves), _LONGEST_LABEL)
     rows = np.arange(len(names) + 1) - 0.5
     is_broken = np.isnan(grid.values)
     is_zero = grid.is_sampled & (grid.values <= 0) & (not layers.is_fraction)
@@ -143,7 +141,7 @@ def heat_map(layers: Layers, findings: Sequence[Finding]) -> str:
             page.legend(handles=keys, loc="outside lower center", ncols=3)
 
         places = range(0, len(names), -(-len(names) // _MOST_LABELS))
-        ax.set_yticks(places, [_label(names[place]) for place in places], color=_BLACK)
+        ax.set_yticks(places, [names[place] for place in places], color=_BLACK)
         ax.tick_params(axis="y", length=0)
         ax.invert_yaxis()
         _step_axis(ax, (grid.edges[0], grid.edges[-1]), findings, margin=0)
@@ -156,6 +154,18 @@ def _figure(size: tuple[float, float]) -> Iterator[Figure]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield Figure(size, dpi=150, layout="constrained")
+
+
+def _scale(ax: Axes, values: NDArray[np.float64], is_loss: bool, in_bytes: bool) -> None:
+    """A flat loss, or a ripple in a gigabyte, must look flat."""
+    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    if is_loss and 0 < 50 * low < high:
+        ax.set_yscale("log")
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    elif is_loss and 0 <= low <= high > 0:
+        ax.set_ylim(0, 1.1 * high)
+    elif in_bytes and high - low < high / 20:
+        ax.set_ylim(low - high / 40, high + high / 40)
 
 
 def _step_axis(
@@ -180,10 +190,10 @@ def _step_axis(
                 groups.append((finding.step, []))
             groups[-1][1].append(number)
     for step, numbers in groups:
-        alone = f"{numbers[0]}  {_label(findings[numbers[0] - 1].kind, 20)}"
+        alone = f"#{numbers[0]} {shortened([findings[numbers[0] - 1].kind], 20)[0]}"
         place = (step - first) / width
         ax.annotate(
-            f"{numbers[0]} to {numbers[-1]}" if numbers[1:] else alone,
+            f"#{numbers[0]} to #{numbers[-1]}" if numbers[1:] else alone,
             (step, 1),
             xycoords=("data", "axes fraction"),
             xytext=(0, 5),
@@ -198,15 +208,17 @@ def _step_axis(
 
 
 def _mark_nonfinite(ax: Axes, steps: NDArray[np.int64]) -> None:
-    steps = steps[:: 1 + len(steps) // 60]
+    if len(steps):
+        steps = steps[np.unique(stretches(steps, 32), return_index=True)[1]]
     near_the_top = np.full(len(steps), 0.96)
     ax.plot(steps, near_the_top, "x", color=_RED, ms=4, transform=ax.get_xaxis_transform())
 
 
-def _running_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    reach = len(values) // 100
-    windows = sliding_window_view(np.pad(values, reach, mode="reflect"), 2 * reach + 1)
-    return np.where(np.isnan(values), np.nan, np.sort(windows)[:, reach])
+def _medians(steps: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The middle step and value of equal stretches, since a thinned curve's points are uneven."""
+    stretch = stretches(steps, min(len(steps) // 8, 256))
+    pieces = np.split(np.stack([steps, values]), np.flatnonzero(np.diff(stretch)) + 1, axis=1)
+    return np.stack([np.sort(piece)[:, piece.shape[1] // 2] for piece in pieces], axis=1)
 
 
 def _log_norm(values: NDArray[np.float64]) -> LogNorm:
@@ -218,12 +230,6 @@ def _log_norm(values: NDArray[np.float64]) -> LogNorm:
 
 def _tick(value: float, _: int) -> str:
     return f"{value:.6g}" if 1e-3 <= abs(value) < 1000 else figure(value)
-
-
-def _label(name: str, most: int = _LONGEST_LABEL) -> str:
-    """A long name loses its middle: the start gives its block, and the end its kind."""
-    name = literal(name)
-    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
 def _data_url(page: Figure) -> str:

@@ -74,12 +74,14 @@ class Curve:
         self.is_thinned = True
 
 
-def stretches(steps: NDArray[np.int64], count: int) -> NDArray[np.intp]:
-    """Which of ``count`` equal stretches each of the sorted steps lies in.
+def stretches(steps: NDArray[np.int64], most: int) -> NDArray[np.int64]:
+    """Number the equal stretches, ``most`` at most, that sorted steps lie in.
 
-    >>> stretches(np.array([0, 1, 50, 99]), 2).tolist()
+    Their width is a power of two, so that a wider stretch is made of whole narrower ones. With
+    edges that moved as the run grew, each thinning would skew what the last had kept.
+
+    >>> stretches(np.array([0, 1, 70, 99]), 2).tolist()
     [0, 0, 1, 1]
     """
-    offsets = steps.astype(np.float64) - float(steps[0])
-    places = offsets / (offsets[-1] or 1) * count
-    return np.minimum(places.astype(np.intp), count - 1)
+    first, last = int(steps[0]), int(steps[-1])
+    return steps >> next(bits for bits in range(64) if (last >> bits) - (first >> bits) < most)

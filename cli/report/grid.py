@@ -9,7 +9,7 @@ from .curve import stretches
 from .layers import Layers
 
 # No more than a thinned curve has stretches, so that thinning leaves no holes.
-_MOST_COLUMNS = 120
+_MOST_COLUMNS = 128
 
 
 @dataclass(frozen=True)

@@ -73,16 +73,16 @@ class Standout:
         return f"{100 * self.value:.3g}%" if is_share else figure(self.value)
 
     @property
+    def against_median(self) -> str:
+        if not self.median:
+            return ""
+        times = self.value / self.median
+        return f"{times:,.0f}x" if 10 <= times < 1e7 else f"{times:.2g}x"
+
+    @property
     def remark(self) -> str:
         parts = [f"from step {self.step:,}"] if self.reason == "not finite" else []
-        if self.median and self.value:
-            is_above = self.value >= self.median
-            times = self.value / self.median if is_above else self.median / self.value
-            amount = f"{times:.2g}" if times < 10 or times >= 1e7 else f"{times:,.0f}"
-            parts.append(f"{amount}x {'above' if is_above else 'below'} the median")
-        if self.others:
-            parts.append(f"and {len(self.others):,} more like it")
-        return ", ".join(parts)
+        return ", ".join(parts + [f"+{len(self.others):,} more"] * bool(self.others))
 
 
 def layers_of(run: Run) -> list[Layers]:

@@ -73,9 +73,7 @@ class Page:
 
         loss = None
         if losses := named(summary.loss[:_MOST_LOSSES]):
-            loss = Chart(
-                ", ".join(losses), curves_chart(losses, run.findings, span, may_be_log=True)
-            )
+            loss = Chart(", ".join(losses), curves_chart(losses, run.findings, span, is_loss=True))
         heat_maps: dict[str, list[Chart]] = {}
         for layers in layers_of(run):
             title = layers.measure.capitalize() + f" in {layers.model}" * bool(layers.model)

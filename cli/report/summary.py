@@ -8,7 +8,7 @@ import numpy as np
 
 from trainvitals.callbacks import Finding, tags
 
-from .curve import Curve, stretches
+from .curve import Curve
 from .layers import Standout, layers_of, standouts
 from .runs import LAYER_GROUPS, Key, Run
 from .wording import counted, few
@@ -88,6 +88,10 @@ def verdict(summaries: Sequence[Summary]) -> str:
     return "No findings" if is_whole else "No findings in what could be read"
 
 
+def is_loss(tag: str) -> bool:
+    return "loss" in tag.lower() and tag != tags.LOSS_SCALE
+
+
 def summarise(run: Run) -> Summary:
     sections: dict[str, list[CurveSummary]] = {"loss": [], "memory": [], "other": []}
     for key, curve in run.curves.items():
@@ -124,7 +128,7 @@ def _section(tag: str) -> str | None:
         return None
     if tag.startswith("memory/"):
         return "memory"
-    return "loss" if "loss" in tag.lower() and tag != tags.LOSS_SCALE else "other"
+    return "loss" if is_loss(tag) else "other"
 
 
 def _summarise_curve(key: Key, curve: Curve) -> CurveSummary:
@@ -135,7 +139,8 @@ def _summarise_curve(key: Key, curve: Curve) -> CurveSummary:
     def point(place: int | np.intp) -> Point:
         return Point(int(steps[place]), float(values[place]))
 
-    stretch = stretches(steps, _TREND_POINTS)
+    edges = np.linspace(float(steps[0]), float(steps[-1]), _TREND_POINTS + 1)
+    stretch = np.searchsorted(edges[1:-1], steps)
     # Sorting puts NaN last, so the middle is NaN only where most points are.
     pieces = [np.sort(finite[stretch == number]) for number in np.unique(stretch)]
     return CurveSummary(

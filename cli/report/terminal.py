@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console, RenderableType
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -12,8 +12,8 @@ from rich.text import Text
 from trainvitals.callbacks import Finding
 
 from .layers import Standout
-from .summary import CurveSummary, Point, Summary, verdict
-from .wording import counted, figure, is_bytes, lines, literal
+from .summary import CurveSummary, Point, Summary, is_loss, verdict
+from .wording import counted, figure, lines, literal
 
 _MOST_ROWS, _MOST_RANKS = 12, 4
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-=*#"
@@ -135,9 +135,13 @@ def _chosen(curves: Sequence[CurveSummary]) -> list[CurveSummary]:
 
 
 def _layers(layers: Sequence[Standout]) -> Table:
-    table = _table("Layers that stand out", "", "value", " ", words={"", " "})
+    """The name comes last, where a long one upsets nothing."""
+    table = _table("Layers that stand out", "value", "of median", "layer", words={"layer"})
+    table.columns[0].no_wrap = True
     for layer in layers:
-        cells = _name(layer.name), layer.what, layer.shown_value, layer.remark
+        remark = f" ({layer.remark})" if layer.remark else ""
+        name = Text.assemble(literal(layer.name), (remark, "dim"))
+        cells = _name(layer.what), layer.shown_value, layer.against_median, name
         table.add_row(*cells, style="yellow" if layer.is_unusual else None)
     return table
 
@@ -145,8 +149,8 @@ def _layers(layers: Sequence[Standout]) -> Table:
 def _trend(curve: CurveSummary, bars: str) -> Text:
     finite = [value for value in curve.trend if math.isfinite(value)]
     low, high = min(finite, default=0.0), max(finite, default=0.0)
-    # Stretched to the full height, a ripple in a gigabyte would look like a leak.
-    span = max(high - low, high / 20 if is_bytes(curve.tag) else 0) or 1
+    # Stretched to the full height, a flat loss would look busy, and a ripple like a leak.
+    span = max(high - low, high / (2 if is_loss(curve.tag) else 20)) or 1
     trend = Text(no_wrap=True)
     for value in curve.trend:
         height = (value - low) / span
@@ -159,11 +163,11 @@ def _trend(curve: CurveSummary, bars: str) -> Text:
 
 def _table(title: str, *columns: str, words: set[str]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column(Text(title, "bold not dim"), overflow="fold", min_width=22)
+    table.add_column(Text(title, "bold not dim"), overflow="fold")
     for column in columns:
         is_prose = column in words and column != "trend"
-        justify = "left" if column in words else "right"
-        table.add_column(column, justify=justify, no_wrap=not is_prose, overflow="fold")  # type: ignore[arg-type]
+        justify: JustifyMethod = "left" if column in words else "right"
+        table.add_column(column, justify=justify, no_wrap=not is_prose, overflow="fold")
     return table
 
 

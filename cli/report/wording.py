@@ -1,13 +1,15 @@
 """Figures and names as the terminal and the page both show them."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 from trainvitals.callbacks.health.rule import few as _few
 from trainvitals.callbacks.timeline.gaps import counted
 from trainvitals.callbacks.timeline.text import readable
 
-__all__ = ["counted", "few", "figure", "is_bytes", "lines", "literal"]
+__all__ = ["counted", "few", "figure", "is_bytes", "lines", "literal", "shortened"]
 
 
 def literal(text: str) -> str:
@@ -21,6 +23,27 @@ def literal(text: str) -> str:
 
 def lines(message: str) -> list[str]:
     return [literal(line.expandtabs(4)) for line in message.split("\n")]
+
+
+def shortened(names: Sequence[str], most: int) -> list[str]:
+    """A long name loses the parts that the most others share, so that what tells it apart stays.
+
+    >>> shortened([f"model.layers.{n}.attention.{k}" for n in (1, 2) for k in ("q", "k")], 16)
+    ['…1.attention.q', '…1.attention.k', '…2.attention.q', '…2.attention.k']
+    """
+    split = [re.split("(?<=[./])", literal(name)) for name in names]
+    uses = Counter(part for parts in split for part in set(parts))
+    labels = []
+    for parts in split:
+        label = "".join(parts)
+        words = [n for n, part in enumerate(parts[:-1]) if not re.search("[0-9]", part)]
+        for place in sorted(words, key=lambda n: -uses[parts[n]]):
+            if len(label) > most:
+                parts[place] = "…"
+                label = re.sub("…+", "…", "".join(parts))
+        is_short = len(label) <= most
+        labels.append(label if is_short else f"{label[: most // 2 - 1]}…{label[-most // 2 :]}")
+    return labels
 
 
 def few(names: Sequence[object]) -> str:

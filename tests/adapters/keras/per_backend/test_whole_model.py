@@ -128,18 +128,15 @@ def test_ten_rounds_with_everything_on_leave_nothing_more_behind():
         fit(model, *callbacks, data=(X[:8], Y[:8]))
         return weakref.ref(model)
 
-    def left_by_rounds(count, name=None):
-        """The objects that they add, once `clear_session` has followed each."""
-        gc.collect()
-        before, models = len(gc.get_objects()), []
-        for number in range(count):
-            models.append(one_round(name and f"{name}{number}"))
-            keras.backend.clear_session(free_memory=False)
-        keras.backend.clear_session()
-        assert [model() for model in models] == [None] * count
-        return len(gc.get_objects()) - before
+    def left_by_a_round(name=None):
+        """The median, since caches and the leak detector's survey fill once, in any round."""
+        counts = []
+        for number in range(10):
+            model = one_round(name and f"{name}{number}")
+            keras.backend.clear_session()  # It collects garbage too.
+            assert model() is None
+            counts.append(len(gc.get_objects()))
+        return np.median(np.diff(counts))
 
-    left_by_rounds(1, "warm-up")
-    plain, watched = left_by_rounds(10), left_by_rounds(10, "run")
-    assert watched <= max(plain, 0) + 100
+    assert left_by_a_round("run") <= left_by_a_round()
     assert edges("run9") and Projector("run9").embeddings and Run("run9").tags("weight_images")

@@ -9,7 +9,7 @@ demo: $(DEMO)/installed
 	$(DEMO)/bin/trainvitals demo $(ARGS)
 
 test: $(DEV)/installed
-	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-base:
 	$(PYTHON) -m venv --clear .venv-base

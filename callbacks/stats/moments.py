@@ -12,8 +12,8 @@ class Moments:
     The deviation is kept rather than a sum of squares, which overflows for values beyond 1e154
     and cancels for narrow data.
 
-    >>> Moments(count=2, minimum=3, maximum=4, mean=3.5, std=0.5).norm
-    5.0
+    >>> Moments(count=4, minimum=-1, maximum=7, mean=3, std=4).norm
+    10.0
     """
 
     count: int = 0

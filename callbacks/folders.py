@@ -32,8 +32,10 @@ def choose_folder(
         except PeerLost:
             cluster = None
     folder = given
-    if folder is None and hasattr(summary_writer, "get_logdir"):
-        folder = expand(fspath(summary_writer.get_logdir()))
+    # tensorboardX and torch spell it differently.
+    own = getattr(summary_writer, "logdir", None) or getattr(summary_writer, "log_dir", None)
+    if folder is None and own:
+        folder = expand(fspath(own))
     if folder is None:
         folder = expand(default) if default else new_dated_folder()
         print(printable(f"trainvitals: logging to {folder}"), file=sys.stderr)

@@ -3,14 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from trainvitals.callbacks import tags
 
 from . import internals
 from .kernels import has_data
-
-_MOST_SENTINEL_VALUES = 4096
 
 
 def named_modules(model: nn.Module) -> dict[str, nn.Module]:
@@ -66,12 +64,3 @@ def learning_rates(optimizers: Mapping[str, Any]) -> dict[str, Any]:
             label = str(group.get("name", f"group_{number}")) if len(groups) > 1 else ""
             rates[tags.distinct(tags.join(name, label), rates)] = group.get("lr")
     return rates
-
-
-def sentinel(model: nn.Module) -> Tensor | None:
-    """A small trainable parameter near the input: a NaN made anywhere in backward flows to it."""
-    for parameter in trainable(model).values():
-        is_plain = type(parameter) is nn.Parameter and parameter.is_floating_point()
-        if is_plain and parameter.numel() <= _MOST_SENTINEL_VALUES:
-            return parameter
-    return None

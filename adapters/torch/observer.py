@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from trainvitals.callbacks.monitor import Monitor
 from trainvitals.callbacks.needs import WHOLE_KINDS, Kind
@@ -15,6 +15,7 @@ from . import internals, modules, sharding
 from .cluster import StoreCluster
 from .forward_tap import ForwardTap
 from .kernels import TorchKernels
+from .sentinel import first_weights
 from .structure import Structure
 
 FORWARD_KINDS: tuple[Kind, ...] = ("inputs", "activations", "output_gradients")
@@ -62,7 +63,8 @@ class Observer:
         self._idle_steps = dict.fromkeys(models, 0)
         self._has_seen_forward = self._has_seen_update = False
         self._first_step = monitor.step
-        self._sentinel: Tensor | None = None
+        self._sentinel: Callable[[], Any] | None = None
+        self._has_whole_parameters = True
         with monitor.guard("Inspecting the model failed"):
             self._rule_out_what_cannot_be_read()
         monitor.track("loss_scale", internals.loss_scale(scaler))
@@ -135,10 +137,11 @@ class Observer:
             self.offer_weights()
             monitor.offer("metrics", lambda: {"train_loss": loss, **(metrics or {})})
             monitor.offer("learning_rates", lambda: modules.learning_rates(self.optimizers))
-            if monitor.wants("history") and self._sentinel is None:
-                self._choose_sentinel()
+            if monitor.wants("history") and self._has_whole_parameters:
+                with monitor.guard("Inspecting the model failed"):
+                    self._sentinel = first_weights(self.models.values())
         if self._sentinel is not None:
-            monitor.track("first_weights", self._sentinel.data.sum())
+            monitor.track("first_weights", self._sentinel())
         if self.scaler is not None:
             monitor.track("loss_scale", internals.loss_scale(self.scaler))
         monitor.end_step()
@@ -163,12 +166,6 @@ class Observer:
 
     def _wants_forward(self, model: str) -> bool:
         return any(self._monitor.wants(kind, model) for kind in FORWARD_KINDS)
-
-    def _choose_sentinel(self) -> None:
-        """This waits for a step, since lazy layers have no values before their first."""
-        with self._monitor.guard("Inspecting the model failed"):
-            found = (modules.sentinel(model) for model in self.models.values())
-            self._sentinel = next((each for each in found if each is not None), None)
 
     def _finish_forward(self) -> None:
         if self._tap is None:
@@ -201,6 +198,7 @@ class Observer:
         self._do_without_whole(reason)
 
     def _do_without_whole(self, reason: str) -> None:
+        self._has_whole_parameters = False
         message = f"Weight images, embeddings and the graph are left out: {reason}."
         for kind in WHOLE_KINDS:
             self._monitor.unavailable(kind, message)

@@ -1,10 +1,8 @@
 """A cheap sign, at every step, of whether the update has made the weights NaN."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -22,13 +20,20 @@ def first_weights(models: Iterable[nn.Module]) -> Callable[[], Any] | None:
     for model in models:
         for parameter in modules.trainable(model).values():
             is_plain = type(parameter) is nn.Parameter and parameter.is_floating_point()
-            if is_plain and 0 < parameter.numel() <= _MOST_VALUES:
+            if is_plain and parameter.is_contiguous() and 0 < parameter.numel() <= _MOST_VALUES:
                 return _reader(parameter.detach())
     return None
 
 
 def _reader(values: torch.Tensor) -> Callable[[], Any]:
-    if values.is_cpu and values.dtype == torch.float32 and values.is_contiguous():
-        # Python adds these up in a tenth of the time that torch takes to dispatch a sum.
-        return partial(sum, np.from_dlpack(values).reshape(-1)[:_VALUES_READ_ON_THE_CPU].data)
-    return values.sum
+    is_cpu = values.is_cpu
+    part = values.reshape(-1)[:_VALUES_READ_ON_THE_CPU] if is_cpu else values
+    address = part.data_ptr()
+
+    def read() -> Any:
+        if part.data_ptr() != address:  # Offloading frees a parameter's storage under its views.
+            return None
+        # On the CPU, Python adds these up faster than torch dispatches a sum.
+        return sum(part.tolist()) if is_cpu else part.sum()
+
+    return read

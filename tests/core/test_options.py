@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorboardX
 
 from support.events import Run
 from trainvitals.adapters.loop import MemoryCallback
@@ -92,6 +93,13 @@ def test_default_folders_are_new_each_time_and_announced(capsys):
         steps(callback, 1)
     assert {callback.log_dir for callback in callbacks} == set(Path("runs").iterdir())
     assert capsys.readouterr().err.count("trainvitals: logging to runs") == 3
+
+
+def test_a_summary_writers_own_folder_is_the_default():
+    with tensorboardX.SummaryWriter("theirs") as summary_writer:
+        callback = VitalsOptions(summary_writer=summary_writer, strict=True)
+        callback._open().close()
+    assert (callback.log_dir, Path("runs").exists()) == (Path("theirs"), False)
 
 
 def test_the_home_folder_is_expanded(tmp_path, monkeypatch):

@@ -124,7 +124,7 @@ def heat_map(layers: Layers, findings: Sequence[Finding]) -> str:
         )
         bar.ax.set_anchor("N")
         bar.minorticks_off()
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
 
         keys = []
         special = [(is_zero, _BLACK, "exactly zero"), (is_broken, _RED, "NaN or infinite")]

@@ -16,16 +16,15 @@ class Curve:
     stay as they are.
 
     Attributes:
-        is_thinned: Whether points have been left out in that way.
         went_back: Whether a point came for an earlier step, and so replaced those from there on.
     """
 
-    __slots__ = ("_limit", "_steps", "_values", "is_thinned", "went_back")
+    __slots__ = ("_limit", "_steps", "_values", "went_back")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._steps, self._values = array("q"), array("d")
-        self.is_thinned = self.went_back = False
+        self.went_back = False
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -71,7 +70,6 @@ class Curve:
         keep[places[~is_finite][first_others]] = True
         self._steps = array("q", steps[keep].tobytes())
         self._values = array("d", values[keep].tobytes())
-        self.is_thinned = True
 
 
 def stretches(steps: NDArray[np.int64], most: int) -> NDArray[np.int64]:

@@ -83,6 +83,8 @@ class TorchKernels:
         return Pending(joined.arrays, finish)
 
     def keep(self, number: Any) -> Any:
+        if type(number) is float:
+            return number
         if not isinstance(number, Tensor):
             return NumpyKernels().keep(number)
         if number.is_cpu and type(number) is Tensor and "cpu" not in self._batched_on:

@@ -9,7 +9,7 @@ from torch import nn
 from . import modules
 
 _MOST_VALUES = 4096
-_VALUES_READ_ON_THE_CPU = 64
+_VALUES_READ_ON_THE_CPU = 32
 
 
 def first_weights(models: Iterable[nn.Module]) -> Callable[[], Any] | None:
@@ -27,7 +27,9 @@ def first_weights(models: Iterable[nn.Module]) -> Callable[[], Any] | None:
 
 def _reader(values: torch.Tensor) -> Callable[[], Any]:
     is_cpu = values.is_cpu
-    part = values.reshape(-1)[:_VALUES_READ_ON_THE_CPU] if is_cpu else values
+    # The values are spread over the units, since one that was inactive gets no gradient.
+    stride = -(-values.numel() // _VALUES_READ_ON_THE_CPU)
+    part = values.reshape(-1)[::stride] if is_cpu else values
     address = part.data_ptr()
 
     def read() -> Any:

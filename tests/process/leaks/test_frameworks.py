@@ -54,7 +54,7 @@ def test_real_fits(framework, backend, owner, tmp_path):
 def test_reading_starts_no_backend_and_retracing_and_figures_are_named(tmp_path):
     run_script(
         """
-        import jax, matplotlib.pyplot as plt, tensorflow as tf, torch
+        import matplotlib.pyplot as plt
         from trainvitals.adapters.loop import MemoryCallback
         from trainvitals.callbacks.memory import devices
 
@@ -66,12 +66,18 @@ def test_reading_starts_no_backend_and_retracing_and_figures_are_named(tmp_path)
                     memory.step()
             return callback.findings
 
+        # Each framework is imported as late as it can be, since it slows a walk of the whole heap.
+        (leak,) = findings(lambda number: plt.subplots(), 55)
+        assert leak.subject.endswith("Gcf.figs") and "plt.close" in leak.message, leak
+        plt.close("all")
+
+        import tensorflow as tf
+
         assert findings(int, 10) == []
-        assert not (devices.jax_has_started() or devices.tensorflow_has_started())
-        assert not torch.cuda.is_initialized()
+        assert not devices.tensorflow_has_started()
         tf.config.set_visible_devices([], "GPU")  # TensorFlow refuses this once it has started.
-        jax.numpy.ones(1), tf.ones(1)
-        assert devices.jax_has_started() and devices.tensorflow_has_started()
+        tf.ones(1)
+        assert devices.tensorflow_has_started()
 
         @tf.function
         def scale(x, rate):
@@ -81,8 +87,12 @@ def test_reading_starts_no_backend_and_retracing_and_figures_are_named(tmp_path)
         assert leak.subject.startswith("scale.") and "traced again" in leak.message, leak
         assert "scale(tf.ones(3), number / 7)" in leak.message, leak
 
-        (leak,) = findings(lambda number: plt.subplots(), 55)
-        assert leak.subject.endswith("Gcf.figs") and "plt.close" in leak.message, leak
+        import jax, torch
+
+        assert findings(int, 10) == []
+        assert not (devices.jax_has_started() or torch.cuda.is_initialized())
+        jax.numpy.ones(1)
+        assert devices.jax_has_started()
         """,
         tmp_path,
     )

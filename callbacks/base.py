@@ -99,7 +99,7 @@ class CallbackBase:
             return self._log_dir
 
         def open_sink(name: str) -> AsyncWriter:
-            return AsyncWriter.for_run(
+            return AsyncWriter._for_run(
                 inside(run_folder(), name),
                 last_step=self._monitor.step,
                 resumed=resumed_at is not None,

@@ -1,11 +1,11 @@
 """Runs the writers of a fit, so that one that fails costs only itself."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from .alerts import FindingError, VitalsWarning
 from .collector import Collected, History
+from .escape import colourless
 from .events.async_writer import AsyncWriter
 from .needs import TENSOR_KINDS, Kind
 from .records import Record
@@ -100,7 +100,7 @@ class Crew:
         self._switch_off(writers)
         names = ", ".join(dict.fromkeys(writer.name for writer in writers))
         outcome = f" Switched off: {names}." if names else ""
-        cause = re.sub(r"\x1b\[[\d;]*m", "", str(error)).rstrip(".")  # Keras colours its errors.
+        cause = colourless(str(error)).rstrip(".")
         self._reporter.say(
             f"{problem}: {type(error).__name__}: {cause}.{outcome} "
             "Training goes on; strict=True shows the traceback."

@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
+def colourless(text: str) -> str:
+    """Drop a terminal's colour codes, which Keras puts into its errors and launchers into logs."""
+    return re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", text)
+
+
 def code_block(text: str) -> str:
     """Fence ``text`` with more backticks than any run inside it."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))

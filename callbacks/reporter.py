@@ -55,7 +55,7 @@ class Reporter:
             else:
                 logged.append(record)
         if logged and sink is not None:
-            sink.add_records(logged, step)
+            sink._add_records(logged, step)
 
     def announce(self) -> None:
         """Tell the user. Errors here are the user's own, so they are not caught."""

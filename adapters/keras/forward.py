@@ -5,15 +5,15 @@ activation would change how it is fused and so how it rounds. Its forward pass i
 before it instead: eagerly, with the same batch, weights and seeds, and with no effect.
 """
 
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import Any, NoReturn
 
 import keras
-import numpy as np
 
+from trainvitals.callbacks.images.batches import leaves
+from trainvitals.callbacks.random_state import host_random_state_kept
 from trainvitals.callbacks.stats.summary import Traits
 
 from . import anatomy
@@ -36,11 +36,7 @@ def unpack(batch: Any) -> tuple[Any, Any]:
 
 def tensors_in(name: str, structure: Any) -> dict[str, Any]:
     """Each tensor of a nested structure, as ``name``, ``name[0]`` or ``name[key]``."""
-    if isinstance(structure, Mapping | list | tuple):
-        entries = structure.items() if isinstance(structure, Mapping) else enumerate(structure)
-        found = (tensors_in(f"{name}[{key}]", entry) for key, entry in entries)
-        return {key: tensor for tensors in found for key, tensor in tensors.items()}
-    return {name: structure} if hasattr(structure, "shape") else {}
+    return {name + path: tensor for path, tensor in leaves(structure)}
 
 
 class ForwardPass:
@@ -68,7 +64,7 @@ class ForwardPass:
     @contextmanager
     def aside(self, state: State) -> Iterator[None]:
         """Within this the model may be called, and its training cannot tell."""
-        with _same_random_state(), self._backend.without_effects(self._model, state):
+        with host_random_state_kept(), self._backend.without_effects(self._model, state):
             yield
 
     def rehearse(self, state: State, batch: Any, *, training: bool = True) -> None:
@@ -126,14 +122,3 @@ class ForwardPass:
 
     def _concrete(self, value: Any) -> Any:
         return self._backend.concrete(value) if keras.ops.is_tensor(value) else None
-
-
-@contextmanager
-def _same_random_state() -> Iterator[None]:
-    """A compiled step draws from these only while it is traced."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

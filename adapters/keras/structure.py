@@ -1,10 +1,10 @@
 """Offers whole models: their `Network` when one is wanted, and each one's graph once."""
 
-import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from trainvitals.callbacks.escape import colourless
 from trainvitals.callbacks.monitor import Monitor
 from trainvitals.callbacks.records import Node
 
@@ -57,7 +57,7 @@ class Structure:
             with ForwardPass(self._model, self._backend, []).aside(state):
                 return graph.trace(root, inputs)
         except Exception as error:
-            lines = re.sub(r"\x1b\[[\d;]*m", "", str(error)).strip().splitlines() or [""]
+            lines = colourless(str(error)).strip().splitlines() or [""]
             self._monitor.say(
                 f"The graph of {name or 'the model'} is left out, as it cannot be traced: "
                 f"{type(error).__name__}: {lines[0].split('. ')[0].rstrip('.')}."

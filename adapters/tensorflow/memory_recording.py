@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from itertools import pairwise
 
+from trainvitals.callbacks.phrases import counted
 from trainvitals.callbacks.timeline.capture import Capture, is_capturing
-from trainvitals.callbacks.timeline.gaps import Gaps, counted
+from trainvitals.callbacks.timeline.gaps import Gaps
 from trainvitals.callbacks.timeline.lines import MARKER
 from trainvitals.callbacks.timeline.message import ALLOCATION, DEFERRED_FREE, FREE, LogRecord
 from trainvitals.callbacks.timeline.model import Timeline

@@ -1,28 +1,23 @@
 """Running a model on data of our own choosing, so that its training cannot tell."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import IterableDataset
+
+from trainvitals.callbacks.random_state import host_random_state_kept
 
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
     """Put back the global generators of Python, NumPy and torch."""
-    python, numpy = random.getstate(), np.random.get_state()
     # Asking for the state of a GPU that is not in use would start it.
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices, device_type="cuda"):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+    with host_random_state_kept(), torch.random.fork_rng(devices, device_type="cuda"):
+        yield
 
 
 @contextmanager

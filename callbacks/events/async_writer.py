@@ -72,7 +72,7 @@ class AsyncWriter:
         self._open(log_dir, int(max_queue_bytes), None)
 
     @classmethod
-    def for_run(
+    def _for_run(
         cls, log_dir: Path | str, *, last_step: int, resumed: bool, summary_writer: Any = None
     ) -> "AsyncWriter":
         """For the callbacks: the writer of one fit, whose first step follows ``last_step``."""
@@ -156,7 +156,7 @@ class AsyncWriter:
         """Log Markdown."""
         self._add([Text(tag, text_string)], global_step, walltime)
 
-    def add_records(self, records: Iterable[Record], step: int) -> None:
+    def _add_records(self, records: Iterable[Record], step: int) -> None:
         """For the callbacks: log writers' records. A bad one is dropped with a warning."""
         self._check_open()
         step, now = to_step(step), time.time()
@@ -252,7 +252,7 @@ class AsyncWriter:
             return
         reason = f"Training resumed from the checkpoint of step {last_step}, before this was found."
         later = [Withdrawal(old.kind, old.subject, reason) for old in found if old.step > last_step]
-        self.add_records(later, last_step)
+        self._add_records(later, last_step)
 
 
 def _when(walltime: float | None) -> float:

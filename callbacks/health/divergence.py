@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from ..needs import Need
 from ..records import Record
 from ..sample import Sample
-from ..writer import OwnCadence
-from .rule import Rule, check_range
+from ..writer import OwnCadence, check_range
+from .rule import Rule
 
 _BLOCK = 10
 # Blocks that give the level before a spike, and blocks after those in which it may rise.

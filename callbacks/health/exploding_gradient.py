@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from ..needs import Need
 from ..records import Record
 from ..sample import Sample
-from ..writer import OwnCadence
+from ..writer import OwnCadence, check_range
 from .layers import layer_norms, relative_weights
-from .rule import Rule, check_range
+from .rule import Rule
 
 _HUGE_WEIGHTS = 100
 _CALM_SAMPLES_KEPT = 15

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..needs import Need
+from ..phrases import few
 from ..records import Record
 from ..sample import Sample
-from ..writer import OwnCadence
+from ..writer import OwnCadence, check_range
 from .layers import layer_of
-from .rule import Rule, check_range, few
+from .rule import Rule
 
 
 @dataclass

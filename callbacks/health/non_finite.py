@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from .. import tags
 from ..needs import Need
+from ..phrases import few
 from ..records import Finding, Record
 from ..sample import Sample
 from ..stats.summary import Summary
-from ..writer import Cadence, OwnCadence, Writer
-from .rule import check_range, few
+from ..writer import Cadence, OwnCadence, Writer, check_range
 
 KIND = "non-finite"
 _TRACE = "Run again with trace_nonfinite=True to name the first layer."

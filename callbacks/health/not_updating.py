@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..needs import Need
+from ..phrases import few
 from ..records import Record
 from ..sample import Sample
 from ..stats.moments import Moments
-from ..writer import OwnCadence
-from .rule import Rule, check_range, few
+from ..writer import OwnCadence, check_range
+from .rule import Rule
 
 # An update must be this many times float32's resolution before we expect it to show.
 _VISIBLE = 10 * float(np.finfo(np.float32).eps)

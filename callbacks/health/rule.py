@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from numbers import Real
 from typing import Any, Generic, TypeVar
 
 from .. import tags
@@ -12,27 +11,6 @@ from ..sample import Sample
 from ..writer import Cadence, OwnCadence, Writer
 
 State = TypeVar("State")
-Number = TypeVar("Number", bound=float)
-
-
-def check_range(option: str, value: Number, above: float, at_most: float = float("inf")) -> Number:
-    """Return a threshold, or raise an error that names it."""
-    if not isinstance(value, Real) or isinstance(value, bool):
-        raise TypeError(f"{option} must be a number, not {value!r}")
-    if not above < value <= at_most:
-        limit = "" if at_most == float("inf") else f" and at most {at_most:g}"
-        raise ValueError(f"{option} must be above {above:g}{limit}, not {value!r}")
-    return value
-
-
-def few(names: Sequence[object], most: int = 4) -> str:
-    """List some of many names for a message.
-
-    >>> few("abcdef", 2)
-    'a, b and 4 more'
-    """
-    shown = ", ".join(map(str, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
 class Rule(Writer, Generic[State]):

@@ -5,8 +5,7 @@ import math
 from ..needs import Need
 from ..sample import Sample
 from ..stats.summary import Summary
-from ..writer import OwnCadence
-from .rule import check_range
+from ..writer import OwnCadence, check_range
 from .units import StuckUnitsRule, Units, source_of
 
 

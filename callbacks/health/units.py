@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import tags
+from ..phrases import few
 from ..records import Record
 from ..sample import Sample
 from ..stats.summary import Summary
-from ..writer import OwnCadence
-from .rule import Rule, check_range, few
+from ..writer import OwnCadence, check_range
+from .rule import Rule
 
 Units = NDArray[np.bool_]
 # With fewer, chance alone can make most of a layer look stuck.

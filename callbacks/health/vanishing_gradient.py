@@ -8,9 +8,9 @@ from itertools import takewhile
 from ..needs import Need
 from ..records import Record
 from ..sample import Sample
-from ..writer import OwnCadence
+from ..writer import OwnCadence, check_range
 from .layers import layer_norms, relative_weights
-from .rule import Rule, check_range
+from .rule import Rule
 
 # Behind a zero-initialised layer, gradients start at nothing and may take a long warm-up to grow.
 _STEPS_AFTER_ZERO = 300

@@ -35,7 +35,7 @@ def sprite(images: NDArray[Any]) -> tuple[Pixels, int]:
 def _pictures(images: NDArray[Any]) -> Iterator[Pixels]:
     """All share one scale, and only a chunk at a time is held as floats."""
     ends = np.array([np.nanmin(images), np.nanmax(images)], images.dtype)
-    style = Style(value_range=infer_range(ends))
+    style = Style(value_range=infer_range(ends, may_stretch=True))
     for start in range(0, len(images), _CHUNK):
         chunk = images[start : start + _CHUNK]
         panels = draw({"input": Summary(chunk.shape, examples=chunk)}, _CHUNK, style)

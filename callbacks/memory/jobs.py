@@ -16,6 +16,7 @@ from statistics import median
 from typing import Any, TypeVar
 
 from ..escape import printable
+from ..selection import check_patterns
 from .readings import Gauges
 from .wording import amount
 
@@ -112,7 +113,7 @@ def find_leaks(
     _check_count("repeats", repeats, 2)
     _check_count("frames", frames, 1)
     _check_count("top", top, 1)
-    patterns = _check_patterns(include)
+    patterns = check_patterns("include", include) or ()
     gauges = Gauges()
     gauges.read(force=True)
     levels = [0.0] * repeats
@@ -208,10 +209,3 @@ def _check_count(option: str, value: int, least: int) -> None:
         raise TypeError(f"{option} must be a whole number, not {value!r}")
     if value < least:
         raise ValueError(f"{option} must be at least {least}, not {value}")
-
-
-def _check_patterns(include: str | Sequence[str] | None) -> Sequence[str]:
-    patterns = [include] if isinstance(include, str) else () if include is None else include
-    if not (isinstance(patterns, Sequence) and all(isinstance(p, str) for p in patterns)):
-        raise TypeError(f'include must be a glob pattern such as "*keras*", not {include!r}')
-    return patterns

@@ -1,6 +1,7 @@
 """Leaks as findings and tables: how much, what holds it, which line, and what to try."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,7 +84,7 @@ def finding(leak: Leak, step: int, pace: Pace, *, tracer_was_busy: bool = False)
     what = _what(leak.holder, pace.unit)
     if leak.line is not None:
         details["file"], details["line"] = leak.line.file, leak.line.number
-        what += f" at {_short(leak.line.file)}:{leak.line.number}"
+        what += f" at {_place(leak.line.file, leak.line.number)}"
     source = leak.line.source if leak.line else ""
     lines.append(f"{what}:\n    {source}" if source else f"{what}.")
     if tracer_was_busy and leak.line is None:
@@ -189,6 +190,13 @@ def _duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{_figure(seconds / size)} {name}"
     return f"{seconds:.0f} seconds"
+
+
+def _place(file: str, line: int) -> str:
+    # A notebook's cell runs under the name of a temporary file, which would tell nobody anything.
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    cell = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(file)
+    return f"line {line} of cell {cell[1]}" if cell else f"{_short(file)}:{line}"
 
 
 def _short(file: str) -> str:

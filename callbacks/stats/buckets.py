@@ -16,10 +16,10 @@ from .moments import Moments
 
 KEY_SHIFT = 19
 KEYS = 2 ** (32 - KEY_SHIFT)
-MAX_BUCKETS = 256
 
 # The shares at which the Distributions tab draws its lines.
 _DRAWN = (0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332)
+# With two edges for each share and one for each width, there are at most 256 buckets.
 _EVEN_SHARES = 56
 _EVEN_WIDTHS = 128
 

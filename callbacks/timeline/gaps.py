@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..phrases import counted
 from .lines import LONGEST_LINE, MARKER
 
 HOW_TO_LOG = (
@@ -119,7 +120,3 @@ class Gaps:
                 "torch runs only one at a time."
             )
         return said
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -8,7 +8,8 @@ from itertools import accumulate
 from typing import NamedTuple, overload
 
 from ..alerts import warn
-from .gaps import Gaps, counted
+from ..phrases import counted
+from .gaps import Gaps
 
 # gpu_host_bfc and cuda_host_bfc hand out pinned memory of the host.
 _GPU = re.compile(r"(?!.*host)(gpu|cuda)", re.IGNORECASE)

@@ -1,14 +1,13 @@
 """Finds the ``__LOG_MEMORY__`` records among the lines of a log."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..escape import colourless
 from .gaps import Gaps
 from .lines import MARKER, Lines, LongLine
 from .message import LogRecord, Reader, read_record
 
-_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _MOST_WRAPS = 12
 
 
@@ -23,7 +22,7 @@ def records(log: Any, gaps: Gaps) -> Iterator[LogRecord]:
             gaps.skip_line(number, line.has_record)
             continue
         if "\x1b" in line:
-            line = _COLOUR.sub("", line)
+            line = colourless(line)
         if MARKER in line:
             for text in line.split(MARKER)[1:]:
                 if unfinished is not None:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..escape import printable
+from ..phrases import readable
 from .model import Row, Timeline, qualifier
 from .replay import Log, chosen
-from .text import check_size, readable
+from .text import check_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from numbers import Real
 
 from ..escape import plain, printable, table
-from .gaps import counted
+from ..phrases import counted, readable
 from .model import Timeline, peak_phrase, qualifier
 from .replay import Log, chosen
 
@@ -42,18 +42,6 @@ def check_size(ignore_less_than_bytes: object) -> None:
         raise TypeError(f"ignore_less_than_bytes must be a number, not {ignore_less_than_bytes!r}")
     if not float(ignore_less_than_bytes) >= 0:
         raise ValueError(f"ignore_less_than_bytes must be 0 or more, not {ignore_less_than_bytes}")
-
-
-def readable(size: float) -> str:
-    """
-    >>> readable(999), readable(6_000_008), readable(999_999)
-    ('999 B', '6 MB', '1 MB')
-    """
-    for unit in ("B", "kB", "MB", "GB"):
-        if abs(size) < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} TB"
 
 
 def report(timeline: Timeline, min_bytes: int = 0) -> Iterator[str]:

@@ -7,16 +7,16 @@ import numpy as np
 
 from .. import escape, tags
 from ..events.values import to_array
-from ..health.rule import check_range, few
 from ..images.batches import leaves
 from ..images.grid import Pixels
 from ..images.sprite import sprite
 from ..needs import Need
 from ..network import Network, Unavailable, Values
+from ..phrases import few
 from ..records import Embedding, Notice, Record, Text
 from ..sample import Sample
 from ..selection import Patterns, Selection, check_patterns
-from ..writer import OwnCadence, Writer
+from ..writer import OwnCadence, Writer, check_range
 
 # The Projector loads no more than this.
 _MOST_POINTS = 100_000

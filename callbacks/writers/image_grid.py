@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..health.rule import check_range
 from ..images.batches import Pick
 from ..images.grid import tile
 from ..images.panels import Style, draw
 from ..needs import Kind, Need
 from ..records import Image, Notice, Record
 from ..sample import Sample
-from ..writer import OwnCadence, Writer
+from ..writer import OwnCadence, Writer, check_range
 
 _SPLITS: dict[Kind, str] = {"train_batch": "train", "valid_batch": "valid"}
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from .. import escape
-from ..health.rule import check_range
 from ..images.weights import draw
 from ..needs import Need
 from ..network import Network
 from ..records import Image, Record, Text
 from ..sample import Sample
-from ..writer import OwnCadence, Writer
+from ..writer import OwnCadence, Writer, check_range
 
 
 class WeightImagesWriter(Writer):

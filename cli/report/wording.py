@@ -5,9 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from trainvitals.callbacks.health.rule import few as _few
-from trainvitals.callbacks.timeline.gaps import counted
-from trainvitals.callbacks.timeline.text import readable
+from trainvitals.callbacks.phrases import counted, readable
+from trainvitals.callbacks.phrases import few as _few
 
 __all__ = ["counted", "few", "figure", "is_bytes", "lines", "literal", "shortened"]
 

@@ -26,7 +26,7 @@ def write(folder, curves=None, *records, first_step=1):
         for tag, values in ({LOSS: [3, 1, 2]} if curves is None else curves).items():
             for step, value in enumerate(values, first_step):
                 writer.add_scalar(tag, value, step)
-        writer.add_records(records, 3)
+        writer._add_records(records, 3)
 
 
 @pytest.fixture(autouse=True)

@@ -99,7 +99,7 @@ def test_names_stay_text(show):
         for name in names:
             writer.add_scalar(f"{name} loss", 1, 1)
             writer.add_scalar(f"gradient_norm/{name}", 0, 1)
-            writer.add_records([Finding(name, 1, name, f"{name}\n    {name}", {name: name})], 1)
+            writer._add_records([Finding(name, 1, name, f"{name}\n    {name}", {name: name})], 1)
         writer.add_scalar("gradient_norm/bell\x07\uffff", 1, 1)
     with AsyncWriter("runs/b") as writer:
         writer.add_scalar(names[0], 1, 1)
@@ -142,7 +142,7 @@ def test_several_models_ranks_and_odd_values(show):
 )
 def test_a_page_that_cannot_be_saved_harms_nothing(target, message, capsys):
     with AsyncWriter("run") as writer:
-        writer.add_records([Finding("a", 1, "b", "c")], 1)
+        writer._add_records([Finding("a", 1, "b", "c")], 1)
     before = Path("run/findings.jsonl").read_bytes()
     assert main(["report", "run", "--html", target]) == 2
     assert message in capsys.readouterr().err

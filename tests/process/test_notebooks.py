@@ -34,6 +34,7 @@ PROMISES = {
     "where_is_my_peak": [r"Peak: [34]\d\.\d MB", r"checkpointed +[12]\d\.", r"accumulated +1?\d\."],
     "why_does_my_memory_grow": [
         "memory-leak at step",
+        r"line \d+ of cell In\[\d+\]",
         r"self\.features\.append",
         "is a view",
         "1 finding in 1 of 2 runs",

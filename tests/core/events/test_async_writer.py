@@ -43,7 +43,7 @@ def test_a_value_is_captured_when_it_is_logged():
         writer.add_scalar("s", number, 1)
         writer.add_histogram("h", values, 1)
         writer.add_image("i", pixels, 1)
-        writer.add_records([Scalar("r", number), Image("j", pixels)], 1)
+        writer._add_records([Scalar("r", number), Image("j", pixels)], 1)
         number[...] = values[...] = pixels[...] = 0
     run = Run("run")
     assert run.scalars("s") == run.scalars("r") == {1: 1}
@@ -117,7 +117,7 @@ def test_a_bad_argument_raises_and_costs_only_itself(method, arguments, message)
 def test_a_bad_record_costs_only_itself(bad, message):
     with pytest.warns(VitalsWarning) as caught, AsyncWriter("run") as writer:
         for step in (1, 2, 3):
-            writer.add_records([Scalar("good", step), bad, Scalar("after", step)], step)
+            writer._add_records([Scalar("good", step), bad, Scalar("after", step)], step)
     first, last = (str(warning.message) for warning in caught)
     assert message in first
     assert last.startswith("2 records were dropped")

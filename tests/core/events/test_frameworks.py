@@ -69,9 +69,9 @@ def test_records_go_to_a_users_summary_writer(module):
     theirs, finding = Observed("run"), Finding("k", 7, "s", "Mind the gap.")
     pixels = np.arange(60, dtype=np.uint8).reshape(4, 5, 3)
     buckets = summarize(np.arange(100.0), Need("weights", histogram=True)).buckets
-    with AsyncWriter.for_run("run", last_step=0, resumed=False, summary_writer=theirs) as writer:
+    with AsyncWriter._for_run("run", last_step=0, resumed=False, summary_writer=theirs) as writer:
         records = [Scalar("s", 0.5), Histogram("h", buckets), Image("i", pixels), Text("t", "x")]
-        writer.add_records([*records, finding, Layout({"a": {"b": ["s"]}})], 7)
+        writer._add_records([*records, finding, Layout({"a": {"b": ["s"]}})], 7)
     assert calls[0] == "trainvitals-writer"
     assert set(calls[1:]) == {"flush"}
     theirs.close()

@@ -18,14 +18,14 @@ from trainvitals.callbacks.records import Layout, Withdrawal
 
 
 def begin(last_step=0, resumed=False):
-    return AsyncWriter.for_run("run", last_step=last_step, resumed=resumed)
+    return AsyncWriter._for_run("run", last_step=last_step, resumed=resumed)
 
 
 def fit(steps, *records, resumed=False):
     with begin(steps[0] - 1, resumed) as writer:
         for step in steps:
-            writer.add_records([Scalar("loss", step)], step)
-        writer.add_records(records, steps[-1])
+            writer._add_records([Scalar("loss", step)], step)
+        writer._add_records(records, steps[-1])
 
 
 def test_a_fresh_run_into_a_used_folder_erases_nothing_and_says_so_once():

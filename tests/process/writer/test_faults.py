@@ -71,7 +71,7 @@ def test_a_disk_that_fills_and_frees_loses_nothing(room):
         limit_file_size({room})
         writer = AsyncWriter("run")
         waits = [log(range(500)), timed(writer.flush), log(range(500, 1000)), timed(writer.flush)]
-        writer.add_records([Finding("k", 1, "s", "m")], 1)
+        writer._add_records([Finding("k", 1, "s", "m")], 1)
         writer.flush()
         limit_file_size()
         while not Path("run/findings.jsonl").exists():  # With no call to prompt it.
@@ -93,7 +93,7 @@ def test_a_finding_that_a_full_disk_cuts_short_is_completed():
         Path("run/findings.jsonl").write_text("\\n" * 5000)
         writer = AsyncWriter("run")
         limit_file_size(5020)
-        writer.add_records([Finding("k", 1, "s", "m")], 1)
+        writer._add_records([Finding("k", 1, "s", "m")], 1)
         writer.flush()
         assert Path("run/findings.jsonl").stat().st_size == 5020
         limit_file_size()
@@ -115,7 +115,7 @@ def test_an_overflow_drops_images_first_and_findings_last(scalars, images_remain
         for step in range(40):
             writer.add_image("i", noise, step)
         wait = log(range(1, {scalars}))
-        writer.add_records([Finding("k", n, str(n), "m") for n in range(20)], 20)
+        writer._add_records([Finding("k", n, str(n), "m") for n in range(20)], 20)
         os.dup2(real, file.fd)
         writer.close()
         report(wait=wait)
@@ -249,7 +249,7 @@ def test_a_users_summary_writer_that_hangs_does_not_hang_training():
             def flush(self):
                 self.released.wait()
 
-        writer = AsyncWriter.for_run("run", last_step=0, resumed=False, summary_writer=Hanging())
+        writer = AsyncWriter._for_run("run", last_step=0, resumed=False, summary_writer=Hanging())
         wait = max(log(range(5)), timed(writer.flush), log(range(5, 10)))
         Hanging.released.set()
         writer.close()
@@ -277,7 +277,7 @@ def test_2000_tags_with_64_descriptors():
     seen = run("""
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         with AsyncWriter("run") as writer:
-            writer.add_records([Scalar(f"group{n}/tag", n) for n in range(2000)], 1)
+            writer._add_records([Scalar(f"group{n}/tag", n) for n in range(2000)], 1)
             report(threads=threading.active_count())
     """)
     assert seen["threads"] == 2

@@ -29,17 +29,17 @@ def expect_curve(boards, run, tag, points):
 
 
 def fit(folder, steps, value, *records, resumed=False):
-    with AsyncWriter.for_run(folder, last_step=steps[0] - 1, resumed=resumed) as writer:
+    with AsyncWriter._for_run(folder, last_step=steps[0] - 1, resumed=resumed) as writer:
         for step in steps:
-            writer.add_records([Scalar("loss", value)], step)
-        writer.add_records(records, steps[-1])
+            writer._add_records([Scalar("loss", value)], step)
+        writer._add_records(records, steps[-1])
     return [(step, value) for step in steps]
 
 
 def test_every_kind_of_record(logs, boards):
     pixels = np.arange(60, dtype=np.uint8).reshape(4, 5, 3)
     with AsyncWriter(logs / "kinds") as writer:
-        writer.add_records([Layout({"a": {"x": ["s"]}}), Layout({"b": {"y": ["s"]}})], 0)
+        writer._add_records([Layout({"a": {"x": ["s"]}}), Layout({"b": {"y": ["s"]}})], 0)
         writer.add_histogram("h", np.arange(1000), 1)
         writer.add_histogram("h", [2, 2], 2)
         writer.add_image("i", pixels, 1, dataformats="HWC")

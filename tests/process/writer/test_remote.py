@@ -25,10 +25,10 @@ said = []
 warnings.showwarning = lambda message, *_: said.append(str(message))
 
 def fit(url, steps, *records, resumed=False):
-    writer = AsyncWriter.for_run(url, last_step=steps[0] - 1, resumed=resumed)
+    writer = AsyncWriter._for_run(url, last_step=steps[0] - 1, resumed=resumed)
     for step in steps:
-        writer.add_records([Scalar("s", resumed)], step)
-    writer.add_records(records, steps[-1])
+        writer._add_records([Scalar("s", resumed)], step)
+    writer._add_records(records, steps[-1])
     return writer
 """
 

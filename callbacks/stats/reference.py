@@ -19,6 +19,9 @@ from .summary import Summary
 CENTER_SAMPLE = 128
 # BLAS spreads longer dot products over threads, which then spin against the framework's own.
 _DOT_LENGTH = 8192
+# Float32 sums of rows this short are good to about 1e-7, while their squares stay in range.
+_ROW, _LEAST_PEAK, _MOST_PEAK = 512, 1e-12, 1e15
+_ONES = np.ones(_ROW, np.float32)
 
 
 class NumpyKernels:
@@ -82,6 +85,7 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
     sample = values.sample(CENTER_SAMPLE)
     unit = _unit(values) if sample.dtype == np.float64 else 1.0
     center = 0.0 if implicit_zeros > values.size else _center(sample) / unit
+    is_around_zero = not center and sample.dtype == np.float32
     count = zeros = nans = positive_infinities = negative_infinities = 0
     minimum, maximum, total, squares = math.inf, -math.inf, 0.0, 0.0
     key_counts = np.zeros(KEYS if histogram else 0, np.int64)
@@ -100,21 +104,27 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
             low, high = float(chunk.min()), float(chunk.max())
         count += chunk.size
         minimum, maximum = min(minimum, low), max(maximum, high)
-        if low <= 0 <= high:
-            zeros += int(np.count_nonzero(chunk == 0))
         offsets = scratch[: chunk.size]
-        offsets[:] = chunk
-        if unit != 1:
-            offsets /= unit
-        if center:
-            offsets -= center
-        total += float(np.einsum("i->", offsets))
-        squares += _sum_of_squares(offsets)
+        is_plain = is_around_zero and _LEAST_PEAK < max(-low, high) < _MOST_PEAK
+        if is_plain and chunk.size >= _DOT_LENGTH:
+            sums = _sums_by_row(chunk)
+        else:
+            offsets[:] = chunk
+            if unit != 1:
+                offsets /= unit
+            if center:
+                offsets -= center
+            sums = _sums(offsets)
+        total, squares = total + sums[0], squares + sums[1]
+        may_have_zeros = low <= 0 <= high
         if histogram:
-            narrow = (offsets if center or unit != 1 else chunk).astype(np.float32, copy=False)
-            keys = offsets.view(np.int64)
-            keys[:] = narrow.view(np.uint32) >> KEY_SHIFT
-            key_counts += np.bincount(keys, minlength=KEYS)
+            narrow = chunk if is_around_zero else offsets.astype(np.float32)
+            keys = np.right_shift(narrow.view(np.uint32), KEY_SHIFT, out=offsets.view(np.int64))
+            tally = np.bincount(keys, minlength=KEYS)
+            key_counts += tally
+            may_have_zeros &= not is_around_zero or bool(tally[0] or tally[KEYS // 2])
+        if may_have_zeros:
+            zeros += int(np.count_nonzero(chunk == 0))
 
     counts = count, zeros, nans, positive_infinities, negative_infinities
     moments = Moments.from_sums(counts, (minimum, maximum), (total, squares), center, unit)
@@ -126,10 +136,20 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
     return moments, Buckets.from_keys(key_counts, moments, center, unit)
 
 
-def _sum_of_squares(values: NDArray[np.float64]) -> float:
-    cut = values.size - values.size % _DOT_LENGTH
-    rows, rest = values[:cut].reshape(-1, 1, _DOT_LENGTH), values[cut:]
-    return float(rest.dot(rest)) + (float((rows @ rows.transpose(0, 2, 1)).sum()) if cut else 0.0)
+def _sums(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The sum of the values, and of their squares."""
+    pieces = (values[start : start + _DOT_LENGTH] for start in range(0, values.size, _DOT_LENGTH))
+    return float(values.sum()), float(sum(piece.dot(piece) for piece in pieces))
+
+
+def _sums_by_row(values: Floats) -> tuple[float, float]:
+    """The same for float32 values, of which only each row's two sums are widened."""
+    cut = values.size - values.size % _ROW
+    rows = values[:cut].reshape(-1, 1, _ROW)
+    total = float((rows @ _ONES).sum(dtype=np.float64))
+    squares = float((rows @ rows.transpose(0, 2, 1)).sum(dtype=np.float64))
+    rest = _sums(values[cut:].astype(np.float64)) if cut < values.size else (0.0, 0.0)
+    return total + rest[0], squares + rest[1]
 
 
 def _center(sample: Floats) -> float:

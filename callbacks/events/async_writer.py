@@ -170,6 +170,7 @@ class AsyncWriter:
                 self._put(*captured, step, now)
                 if captured[1] is Rank.FINDING:  # The process may be about to die of it.
                     self._channel.ring()
+        self._channel.ring_if_crowded()
         self._finish_call()
 
     def flush(self) -> None:

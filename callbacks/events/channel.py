@@ -17,7 +17,9 @@ from .items import Item, Rank
 from .ledger import Ledger
 
 THREAD_NAME = "trainvitals-writer"
-_TICK_SECONDS = 0.2
+_TICK_SECONDS = 0.5
+# In a fast loop, more records than this would look like a leak to our own detector.
+_CROWD = 32
 _GLANCE_SECONDS = 0.1
 # While the disk works, the queue holds only what can be written in this time, and at most this
 # much. A longer queue would not be on disk within a second of a kill, or within five of an exit.
@@ -203,6 +205,10 @@ class Channel:
         """Have the thread look now, rather than at its next tick."""
         if self._bell.empty():
             self._bell.put(None)
+
+    def ring_if_crowded(self) -> None:
+        if len(self._backlog) >= _CROWD and not self._is_faulty:
+            self.ring()
 
     def _join(self, deadline: float) -> None:
         self.ring()

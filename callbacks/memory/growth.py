@@ -116,6 +116,9 @@ class Trend:
         rise = sum(rises)
         if max(rises) > 0.65 * rise or rises[-1] < 0.3 * rise / len(rises):
             return None
+        # A window may catch two stairs in little more than one period, so one does not count.
+        if rise - max(rises) < self.allowance * steps:
+            return None
         dips = [before - after for before, after in pairwise(lows)]
         if rise < 4 * max(median(self.falls[-length:]), *dips):
             return None

@@ -1,9 +1,11 @@
 """The always-on signals. Those whose cost depends on the process are read as time allows."""
 
 import ctypes
+import math
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -13,6 +15,7 @@ from typing import Literal, TypeVar
 import psutil
 
 from .devices import DeviceMemory, read_devices
+from .growth import BLOCK
 
 #: All in bytes. ``resident`` leaves out pages of files, ``objects`` is Python's own allocator,
 #: and ``mapped`` is the address space that malloc does not account for.
@@ -39,20 +42,48 @@ class Ration:
 
     #: Each reading earns as if at least this long had passed, so a cheap gauge is never skipped.
     LEAST_S = 0.05
+    #: What a gauge may cost and still get its turn after ``patience`` readings.
+    USUAL_S = 0.003
 
     def __init__(self, share: float = 0.001) -> None:
-        self._share, self._debt_s = share, 0.0
+        self._share = share
+        self._cost_s = self._debt_s = 0.0
+        self.waited = 0
 
-    def earn(self, elapsed_s: float, factor: float = 1) -> None:
-        self._debt_s = max(0.0, self._debt_s - factor * self._share * max(self.LEAST_S, elapsed_s))
+    def earn(self, elapsed_s: float, factor: float = 1, patience: float = math.inf) -> None:
+        """``patience`` keeps the time to a verdict from depending on the machine's speed."""
+        self.waited += 1
+        self._debt_s -= factor * self._share * max(self.LEAST_S, elapsed_s)
+        if self.waited >= patience * max(1.0, self._cost_s / self.USUAL_S):
+            self._debt_s = 0.0
 
     def spend(self, read: Callable[[], T], force: bool = False) -> T | None:
         if self._debt_s > 0 and not force:
             return None
         began = time.thread_time()
         value = read()
-        self._debt_s = time.thread_time() - began
+        self._cost_s = self._debt_s = time.thread_time() - began
+        self.waited = 0
         return value
+
+
+class Climb:
+    """Whether a signal has lately reached a new height, and so must be read in every block."""
+
+    def __init__(self, least_rise: int) -> None:
+        self._least_rise = least_rise
+        self._levels: deque[float] = deque(maxlen=6)
+        self._watchful_for = 0
+
+    @property
+    def patience(self) -> int:
+        return BLOCK if self._watchful_for > 0 else 3 * BLOCK
+
+    def note(self, level: float) -> None:
+        has_risen = level > max(self._levels, default=math.inf) + self._least_rise
+        # Validation leaks in bursts, so one level reading does not end the watch.
+        self._watchful_for = 4 if has_risen else max(0, self._watchful_for - 1)
+        self._levels.append(level)
 
 
 class Gauges:
@@ -62,20 +93,20 @@ class Gauges:
         is_hasty: Whether growth is under inquiry, and so worth more of the run's time.
     """
 
-    #: The heap gets a larger share after resident memory, or it itself, has risen by this much.
-    RESIDENT_RISE, HEAP_RISE = 256 * 1024, 32 * 1024
-    HASTE, MILD_HASTE = 25, 4
+    #: The heap gets a larger share after resident memory has risen by this much.
+    RESIDENT_RISE = 256 * 1024
+    HASTE = 25
     #: Once so many readings have found no device, only one in as many looks for one.
     DEVICE_TRIES = 4
 
     def __init__(self) -> None:
         self.is_hasty = False
-        self._heap, self._objects, self._device = Ration(0.0007), Ration(0.0012), Ration(0.002)
+        self._heap, self._objects, self._device = Ration(0.0007), Ration(0.0007), Ration(0.002)
         self._workers = Workers()
         self._read_at = time.perf_counter()
-        self._resident_at_heap = self._heap_level = 0.0
-        self._heap_rose = self._has_device = False
-        self._readings_since_heap = self._readings = 0
+        self._heap_climb, self._objects_climb = Climb(16 * 1024), Climb(4 * 1024)
+        self._resident_at_heap = self._readings = 0
+        self._has_device = False
 
     def read(self, *, force: bool = False) -> Reading:
         """A signal is missing if it does not exist here or, unless forced, must wait its turn."""
@@ -88,17 +119,19 @@ class Gauges:
         if (mallinfo := load_mallinfo()) is None:
             reading["mapped"] = virtual
         else:
-            self._heap.earn(elapsed_s, max(haste, self._heap_haste(resident)))
+            has_risen = resident - self._resident_at_heap > self.RESIDENT_RISE
+            heap_haste = self.HASTE if has_risen and self._heap.waited >= 3 else haste
+            self._heap.earn(elapsed_s, heap_haste, self._heap_climb.patience)
             if heap := self._heap.spend(mallinfo, force):
-                level = reading["heap"] = heap.uordblks + heap.hblkhd
+                reading["heap"] = heap.uordblks + heap.hblkhd
                 reading["mapped"] = virtual - heap.arena - heap.hblkhd
-                self._heap_rose = 0 < self._heap_level < level - self.HEAP_RISE
-                self._resident_at_heap, self._heap_level = resident, level
-                self._readings_since_heap = 0
+                self._heap_climb.note(reading["heap"])
+                self._resident_at_heap = resident
 
-        self._objects.earn(elapsed_s, haste)
+        self._objects.earn(elapsed_s, haste, self._objects_climb.patience)
         if blocks := self._objects.spend(sys.getallocatedblocks, force):
             reading["objects"] = blocks * BLOCK_BYTES
+            self._objects_climb.note(reading["objects"])
         self._device.earn(elapsed_s, haste)
         if device := self._read_devices(force):
             reading["device"], reading["device_peak"] = device.used, device.peak
@@ -116,12 +149,6 @@ class Gauges:
             self._has_device |= device is not None
             return device
         return None
-
-    def _heap_haste(self, resident: int) -> float:
-        self._readings_since_heap += 1
-        if self._readings_since_heap > 3 and resident - self._resident_at_heap > self.RESIDENT_RISE:
-            return self.HASTE
-        return self.MILD_HASTE if self._heap_rose else 1
 
 
 def process_sizes(pid: int) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -56,6 +57,40 @@ def test_a_costly_gauge_keeps_to_its_share(monkeypatch):
         ration.earn(elapsed_s=0.05)
         ration.spend(lambda: setattr(clock, "seconds", clock.seconds + 0.003))
     assert clock.seconds == pytest.approx(0.001 * 6000 * 0.05, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("cost_s", "gain", "gap"), [(0.0029, 0, 15), (0.0029, 10_000, 5), (0.0119, 10_000, 20)]
+)
+def test_a_slow_heap_is_read_often_enough_for_a_verdict(monkeypatch, cost_s, gain, gap):
+    """The resident size stays level here, as it does while a leak fills free pages."""
+    clock = SimpleNamespace(seconds=0.0, heap=2**30)
+
+    def mallinfo():
+        clock.seconds += cost_s
+        return readings.Mallinfo(uordblks=clock.heap)
+
+    times = SimpleNamespace(thread_time=lambda: clock.seconds, perf_counter=lambda: 0.0)
+    monkeypatch.setattr(readings, "time", times)
+    monkeypatch.setattr(readings, "load_mallinfo", lambda: mallinfo)
+    monkeypatch.setattr(readings, "process_sizes", lambda pid: (1, 1, 1))
+    gauges, read_at = readings.Gauges(), []
+    for number in range(300):
+        clock.heap += gain
+        read_at += [number] * ("heap" in gauges.read())
+    assert {after - before for before, after in pairwise(read_at[1:])} == {gap}
+
+
+def test_stairs_that_were_accounted_for_raise_no_new_suspicion():
+    trend = Trend(least_rate=100, least_rise=10_000)
+    trend.allow(rate=1.5 * 32_000, steps=1000)
+    # Each block's low comes late or early, so that a window sees two stairs within 130 steps.
+    for step, stairs in [(490, 0), (510, 1), (600, 1), (620, 2)]:
+        trend.add(step, 3.2e6 * stairs)
+        trend.close_block()
+    assert trend.growth() is None
+    trend.allowance = 0
+    assert trend.growth().rate > 1.5 * 32_000
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def in_every_layer(step):
 def one_function_hooked_to_a_tensor_again_and_again(step):
     model = network()
     weight = model[0].weight
-    for _ in STEPS:
+    for _ in range(256 + len(STEPS)):
         weight.register_hook(torch.clone)  # keeps
         train(model)
         step()

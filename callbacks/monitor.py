@@ -73,7 +73,7 @@ class Monitor:
     @property
     def should_stop(self) -> bool:
         """Whether the adapter should end training now. All ranks say so at the same step."""
-        return self._fatal() is not None
+        return bool(self._team or self._reporter.fatal) and self._fatal() is not None
 
     @property
     def is_idle(self) -> bool:

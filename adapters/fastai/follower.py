@@ -13,6 +13,7 @@ from ..torch.observer import CHANNELS_FIRST, Observer, open_fit
 from .host import host
 
 _HALF_PRECISION_COPIES = "fastai's own half-precision training keeps them in separate copies"
+_BATCHES: tuple[Kind, ...] = ("train_batch", "valid_batch")
 
 
 class FitFollower(CallbackBase):
@@ -76,12 +77,12 @@ class ModelFollower(FitFollower):
 
     def _before_update(self) -> None:
         # A GAN's idle network is frozen, so it offers nothing.
-        if self._observer:
+        if self._observer and not self._monitor.is_idle:
             self._observer.before_update()
 
     def _end_batch(self, loss: Any) -> None:
         if self._observer:
-            if self._monitor.wants("train_batch") or self._monitor.wants("valid_batch"):
+            if not self._monitor.is_idle and any(map(self._monitor.wants, _BATCHES)):
                 self._offer_images_of_step()
             self._observer.end_step(loss)
 

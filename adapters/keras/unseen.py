@@ -24,7 +24,8 @@ class BatchHooks:
     def end(self, batch: int, logs: Logs) -> bool:
         """Note the end of a batch, and say whether this is the thread that began it."""
         self._ended = batch, logs
-        self._delivered.set()
+        if not self._delivered.is_set():  # Setting it takes a lock, at every step.
+            self._delivered.set()
         return self._thread == threading.get_ident()
 
     def forget(self) -> None:

@@ -57,7 +57,8 @@ class VitalsCallback(VitalsOptions, LightningCallback):
         super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
         if self._observer:
             self._observer.begin_step()
-            self._tap_prediction("train_batch", pl_module)
+            if self._prediction or not self._monitor.is_idle:
+                self._tap_prediction("train_batch", pl_module)
 
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
         if self._observer and not self._monitor.is_idle:
@@ -69,7 +70,8 @@ class VitalsCallback(VitalsOptions, LightningCallback):
     ) -> None:
         if not self._observer:
             return
-        self._offer_batch("train_batch", batch, outputs)
+        if self._prediction or not self._monitor.is_idle:
+            self._offer_batch("train_batch", batch, outputs)
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if loss is None and not pl_module.automatic_optimization:
             if self._monitor.needs("history"):

@@ -33,13 +33,18 @@ def _dotted(parent: str, name: str) -> str:
 def parameters(model: nn.Module) -> dict[str, nn.Parameter]:
     """Each parameter that has data. A tied one goes by its first name."""
     found: dict[str, nn.Parameter] = {}
+    for name, parameter in each_parameter(model):
+        found[tags.distinct(name, found)] = parameter
+    return found
+
+
+def each_parameter(model: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
     seen: set[int] = set()
     for prefix, module in _walk(model, "", set()):
         for name, parameter in module.named_parameters(recurse=False):
             if id(parameter) not in seen and has_data(parameter):
                 seen.add(id(parameter))
-                found[tags.distinct(_dotted(prefix, name), found)] = parameter
-    return found
+                yield _dotted(prefix, name), parameter
 
 
 def trainable(model: nn.Module, left_out: Collection[int] = ()) -> dict[str, nn.Parameter]:

@@ -59,6 +59,7 @@ class Observer:
         self._monitor = monitor
         self.models, self.optimizers, self.scaler = models, optimizers, scaler
         self._tap: ForwardTap | None = None
+        self._may_have_hooks = False
         self._structure = Structure(monitor, models)
         self._idle_steps = dict.fromkeys(models, 0)
         self._has_seen_forward = self._has_seen_update = False
@@ -71,9 +72,11 @@ class Observer:
 
     def begin_step(self) -> None:
         """Hook the forward pass if this step samples it. Call it after the Monitor's own."""
-        self.unhook()
+        if self._may_have_hooks:
+            self.unhook()
         if self._monitor.is_idle:
             return
+        self._may_have_hooks = True
         wanted = {name: model for name, model in self.models.items() if self._wants_forward(name)}
         # Code that is traced with hooks on would be compiled again when they come off.
         is_first = self._monitor.step == self._first_step + 1
@@ -147,6 +150,7 @@ class Observer:
         monitor.end_step()
 
     def unhook(self) -> None:
+        self._may_have_hooks = False
         self._structure.unhook()
         self._remove_tap()
 

@@ -18,9 +18,10 @@ def first_weights(models: Iterable[nn.Module]) -> Callable[[], Any] | None:
     Ask again now and then, since moving or casting a model gives its parameters new storage.
     """
     for model in models:
-        for parameter in modules.trainable(model).values():
+        for _, parameter in modules.each_parameter(model):
             is_plain = type(parameter) is nn.Parameter and parameter.is_floating_point()
-            if is_plain and parameter.is_contiguous() and 0 < parameter.numel() <= _MOST_VALUES:
+            is_small = is_plain and 0 < parameter.numel() <= _MOST_VALUES
+            if is_small and parameter.requires_grad and parameter.is_contiguous():
                 return _reader(parameter.detach())
     return None
 

@@ -93,7 +93,8 @@ class ModelWatch(Watch):
         self._observer = Observer(self._monitor, self._models, self._optimizers, self._scaler)
 
     def _begin_step(self) -> None:
-        self._unhook()
+        if self._hooks or self._read_early:
+            self._unhook()
         self._monitor.begin_step()
         self._observer.begin_step()
         if self._monitor.is_idle:

@@ -1,7 +1,10 @@
 """Runs contenders in turn, so that they share the machine's moods, and reports their spread."""
 
+import os
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from statistics import median
 
 
@@ -10,6 +13,26 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     began = time.process_time()
     work()
     return time.process_time() - began
+
+
+def run_again(framework: str, *arguments: str) -> str:
+    """What this script prints in a new process, since a process has one Keras backend."""
+    variables = {**os.environ, "KERAS_BACKEND": framework.removeprefix("keras-")}
+    command = [sys.executable, sys.argv[0], *arguments]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def in_each(frameworks: Iterable[str], measure: Callable[[str], None], title: str) -> None:
+    """Measure the frameworks that the command line names, or all, each in its own process."""
+    if sys.argv[1:2] == ["--here"]:
+        measure(sys.argv[2])
+        return
+    print(title)
+    for framework in sys.argv[1:] or frameworks:
+        print(run_again(framework, "--here", framework), end="", flush=True)
 
 
 def compare(title: str, contenders: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict:

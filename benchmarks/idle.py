@@ -1,38 +1,80 @@
-"""What a step on which nothing is due costs in a torch loop. Aim: at most 20 microseconds."""
+"""What a step on which nothing is due costs in a real fit. Aim: at most 20 microseconds.
+
+The clock runs in the callback's own hooks, and stops while they run Keras's step. The model is
+tiny, but its step still leaves the processor's caches cold, which is most of the cost.
+"""
 
 import tempfile
 import time
+from importlib import import_module
 from statistics import median, quantiles
 
-import torch
+from comparison import in_each
+from overhead_runs import FRAMEWORKS
 
-from trainvitals.adapters.torch import MemoryCallback, VitalsCallback
+STEPS = 2000
+HOOKS = {
+    "lightning": ["on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end"],
+    "fastai": ["before_batch", "before_step", "after_batch"],
+    "keras": ["on_train_batch_begin", "on_train_batch_end"],
+}
 
-STEPS = 3000
+
+class Clock:
+    """Adds up the time that is spent in some methods, less that in others."""
+
+    def __init__(self) -> None:
+        self.total = 0.0
+
+    def wrap(self, owner: type, name: str, sign: int = 1) -> None:
+        method = getattr(owner, name)
+
+        def timed(*args, **kwargs):
+            began = time.perf_counter()
+            result = method(*args, **kwargs)
+            self.total += sign * (time.perf_counter() - began)
+            return result
+
+        setattr(owner, name, timed)
 
 
-def main() -> None:
-    model = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
-    optimizer, x = torch.optim.SGD(model.parameters(), 0.01), torch.randn(8, 16)
-    for kind in (VitalsCallback, MemoryCallback):
-        times = []
+def start_clock(framework: str) -> Clock:
+    family, clock = framework.partition("-")[0], Clock()
+    package = f"trainvitals.adapters.{family}"
+    adapter = import_module(package)
+    if family == "torch":
+        clock.wrap(adapter.watch.ModelWatch, "step")
+        clock.wrap(adapter.watch.Watch, "step")
+    elif family == "keras":
+        import keras
+
+        for hook in HOOKS[family]:
+            clock.wrap(adapter.callback.KerasCallback, hook)
+        clock.wrap(adapter.tap.Tap, "__call__")
+        if framework == "keras-torch":
+            clock.wrap(keras.Model, "train_step", -1)
+        else:
+            clock.wrap(type(adapter.backends.current_backend()), "call", -1)
+    else:
+        for hook in HOOKS[family]:
+            clock.wrap(adapter.VitalsCallback, hook)
+            clock.wrap(adapter.MemoryCallback, hook)
+    return clock
+
+
+def measure(framework: str) -> None:
+    adapter = import_module(f"trainvitals.adapters.{framework.partition('-')[0]}")
+    clock, fit, figures = start_clock(framework), FRAMEWORKS[framework]("tiny"), []
+    for kind in (adapter.VitalsCallback, adapter.MemoryCallback):
+        marks = []
         with tempfile.TemporaryDirectory() as folder:
-            callback = kind(folder, strict=True)
-            with callback.watch(model, optimizer) as vitals:
-                for step in range(1, STEPS + 1):
-                    loss = model(x).square().mean()
-                    optimizer.zero_grad()
-                    loss.backward()
-                    optimizer.step()
-                    began = time.perf_counter()
-                    vitals.step(loss=loss)
-                    if step % 5 in (1, 2, 3):  # Nothing is due in this step or the next.
-                        times.append((time.perf_counter() - began) * 1e6)
+            fit(STEPS, kind(folder, strict=True), lambda marks=marks: marks.append(clock.total))
+        # Something is due at every fifth step. A hook may run before our mark or after it.
+        times = [1e6 * (marks[n] - marks[n - 1]) for n in range(1, STEPS) if n % 5 in (1, 2)]
         low, *_, high = quantiles(times, n=10)
-        print(
-            f"{kind.__name__}: median {median(times):.1f} us (10% to 90%: {low:.1f} to {high:.1f})"
-        )
+        figures.append(f"{kind.__name__} {median(times):5.1f} us ({low:.0f} to {high:.0f})")
+    print(f"{framework:17}", "; ".join(figures))
 
 
 if __name__ == "__main__":
-    main()
+    in_each(FRAMEWORKS, measure, "Median (10% to 90%) of the idle steps")

@@ -7,8 +7,6 @@ cost is also estimated inside the watched run: its CPU time, less that of as man
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +14,7 @@ from importlib import import_module
 from statistics import median
 
 import numpy as np
+from comparison import run_again
 from overhead_runs import FRAMEWORKS, MODELS
 
 
@@ -72,9 +71,7 @@ def main() -> None:
     for model in given.models:
         for framework in given.frameworks:
             one = f"--here --frameworks {framework} --models {model}"
-            command = [sys.executable, __file__, *sys.argv[1:], *one.split()]
-            variables = {**os.environ, "KERAS_BACKEND": framework.removeprefix("keras-")}
-            subprocess.run(command, env=variables, check=True)
+            print(run_again(framework, *sys.argv[1:], *one.split()), end="", flush=True)
 
 
 if __name__ == "__main__":

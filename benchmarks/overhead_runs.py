@@ -1,7 +1,8 @@
-"""The training runs that ``overhead.py`` times. Each gives ``fit(steps, callback, after_step)``.
+"""The training runs that are timed. Each gives ``fit(steps, callback, after_step)``.
 
 ResNet-18 sees batches of 16 images of 32 x 32. The transformer has 2 layers of width 128, and
-sees batches of 16 sequences of 64 tokens. Both use SGD on random data.
+sees batches of 16 sequences of 64 tokens. The tiny model is one dense layer. All use SGD on random
+data.
 """
 
 from contextlib import nullcontext
@@ -17,14 +18,19 @@ def data(model: str, steps: int) -> tuple[np.ndarray, np.ndarray]:
     labels = random.integers(CLASSES, size=count)
     if model == "resnet18":
         return random.random((count, 3, 32, 32), np.float32), labels
+    if model == "tiny":
+        return random.random((count, CLASSES), np.float32), labels
     return random.integers(TOKENS, size=(count, LENGTH)), labels
 
 
 def torch_model(name: str):
-    import torchvision
     from torch import nn
 
+    if name == "tiny":
+        return nn.Sequential(nn.Linear(CLASSES, CLASSES))
     if name == "resnet18":
+        import torchvision
+
         return torchvision.models.resnet18(num_classes=CLASSES)
     layer = nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, dropout=0, batch_first=True)
     body = nn.Embedding(TOKENS, WIDTH), nn.TransformerEncoder(layer, 2)
@@ -114,7 +120,9 @@ def keras_model(name: str):
         x = layers.Conv2D(filters, size, stride, "same", use_bias=False)(x)
         return layers.BatchNormalization()(x)
 
-    if name == "resnet18":
+    if name == "tiny":
+        given = x = keras.Input((CLASSES,))
+    elif name == "resnet18":
         given = keras.Input((3, 32, 32))
         x = layers.ReLU()(conv(layers.Permute((2, 3, 1))(given), 64, 7, 2))
         x = layers.MaxPool2D(3, 2, "same")(x)

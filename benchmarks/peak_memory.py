@@ -1,12 +1,11 @@
 """Extra peak memory while sampling. Aim: at most 64 MB plus 10% of the parameters' bytes."""
 
-import os
 import resource
-import subprocess
 import sys
 import tempfile
 
 import numpy as np
+from comparison import run_again
 
 WIDTH, DEPTH, STEPS = 2048, 12, 12
 PARAMETER_MB = WIDTH * WIDTH * DEPTH * 4 / 1e6
@@ -42,17 +41,11 @@ def in_keras(folder: str | None) -> None:
     model.fit(x, x, batch_size=8, verbose=0, callbacks=[VitalsCallback(folder)] if folder else [])
 
 
-def peak_mb(set_up: str, folder: str) -> float:
-    variables = {**os.environ, "KERAS_BACKEND": set_up.removeprefix("keras-")}
-    command = [sys.executable, __file__, set_up, folder]
-    return float(subprocess.check_output(command, env=variables, stderr=subprocess.DEVNULL))
-
-
 def main() -> None:
     print(f"{PARAMETER_MB:.0f} MB of parameters, so the aim is {64 + PARAMETER_MB / 10:.0f} MB")
     for set_up in ("torch", "keras-jax", "keras-tensorflow", "keras-torch"):
         with tempfile.TemporaryDirectory() as folder:
-            plain, watched = peak_mb(set_up, ""), peak_mb(set_up, folder)
+            plain, watched = (float(run_again(set_up, set_up, each)) for each in ("", folder))
         print(f"  {set_up:17} peak {plain:5.0f} MB without, {watched - plain:+.0f} MB with")
 
 

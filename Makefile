@@ -2,6 +2,9 @@
 PYTHON ?= python3
 DEV := .venv
 DEMO := .venv-demo
+# pip would spend minutes on compiling modules that are never used, so Python compiles on first use.
+INSTALL := install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-base lint bench
 
@@ -13,7 +16,7 @@ test: $(DEV)/installed
 
 test-base:
 	$(PYTHON) -m venv --clear .venv-base
-	.venv-base/bin/pip install --quiet --editable ".[test]"
+	.venv-base/bin/pip $(INSTALL) --editable ".[test]"
 	.venv-base/bin/pytest tests/core/memory $(ARGS)
 
 # Each prints its own figures. Name some to run only those: make bench BENCHMARKS="reductions idle"
@@ -33,15 +36,15 @@ lint: $(DEV)/installed
 $(DEV)/installed: setup.cfg Makefile
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --upgrade pip
-	$(DEV)/bin/pip install --quiet --editable ".[dev]"
+	$(DEV)/bin/pip $(INSTALL) --editable ".[dev]"
 # These two would bring a second TensorFlow and replace fastai 2, so they come without dependencies.
-	$(DEV)/bin/pip install --quiet --no-deps tf_keras
-	$(DEV)/bin/pip install --quiet --no-deps --upgrade --target $(DEV)/fastai1 \
+	$(DEV)/bin/pip $(INSTALL) --no-deps tf_keras
+	$(DEV)/bin/pip $(INSTALL) --no-deps --upgrade --target $(DEV)/fastai1 \
 		fastai==1.0.61 "setuptools<80" fastprogress==1.0.3
 	touch $@
 
 # Keras on JAX is the lightest stack that trains.
 $(DEMO)/installed: setup.cfg
 	$(PYTHON) -m venv $(DEMO)
-	$(DEMO)/bin/pip install --quiet --editable ".[demo,keras]" jax
+	$(DEMO)/bin/pip $(INSTALL) --editable ".[demo,keras]" jax
 	touch $@

@@ -13,7 +13,7 @@ ROWS, FEATURES, BATCH = 1600, 64, 16  # 100 steps an epoch.
 X = np.random.default_rng(0).normal(size=(ROWS, FEATURES)).astype("float32")
 
 
-def lightning_fit(callback, epochs, leak):
+def lightning_fit(callbacks, epochs, leak):
     import lightning
     import torch
     from torch.utils.data import DataLoader
@@ -39,13 +39,13 @@ def lightning_fit(callback, epochs, leak):
             return torch.optim.Adam(self.parameters())
 
     trainer = lightning.Trainer(
-        max_epochs=epochs, accelerator="cpu", callbacks=[callback], enable_checkpointing=False
+        max_epochs=epochs, accelerator="cpu", callbacks=callbacks, enable_checkpointing=False
     )
     trainer.fit(net := Net(), DataLoader(X, BATCH), DataLoader(X[: 10 * BATCH], BATCH))
     return net
 
 
-def fastai_fit(callback, epochs, leak):
+def fastai_fit(callbacks, epochs, leak):
     import torch
     from fastai.basics import Callback, DataLoader, DataLoaders, Learner, MSELossFlat
 
@@ -62,12 +62,12 @@ def fastai_fit(callback, epochs, leak):
     pairs = [(row, torch.zeros(500)) for row in torch.from_numpy(X)]
     loaders = DataLoaders(DataLoader(pairs, BATCH), DataLoader(pairs[: 10 * BATCH], BATCH))
     model = torch.nn.Linear(FEATURES, 500)
-    learner = Learner(loaders, model, MSELossFlat(), cbs=[Keeper(), callback])
+    learner = Learner(loaders, model, MSELossFlat(), cbs=[Keeper(), *callbacks])
     learner.fit(epochs)
     return model
 
 
-def keras_fit(callback, epochs, leak):
+def keras_fit(callbacks, epochs, leak):
     import keras
 
     class Keeper(keras.callbacks.Callback):
@@ -86,8 +86,7 @@ def keras_fit(callback, epochs, leak):
     model.compile("adam", "mse")
     y = np.zeros((ROWS, 500), "float32")
     validation = X[: 10 * BATCH], y[: 10 * BATCH]
-    callbacks = [Keeper(), callback]
-    model.fit(X, y, BATCH, epochs, 0, callbacks, validation_data=validation)
+    model.fit(X, y, BATCH, epochs, 0, [Keeper(), *callbacks], validation_data=validation)
     return model
 
 
@@ -96,8 +95,9 @@ def main(framework, *names):
     fit = globals()[f"{framework}_fit"]
     announced = []
 
-    def make(kind):
-        return kind(tempfile.mkdtemp(dir="."), on_finding=announced.append, strict=True)
+    def make(*kinds):
+        options = {"on_finding": announced.append, "strict": True}
+        return [kind(tempfile.mkdtemp(dir="."), **options) for kind in kinds]
 
     def sweep():
         models = []
@@ -106,8 +106,7 @@ def main(framework, *names):
 
     runs = {
         "sweep": sweep,
-        "healthy": lambda: fit(make(adapter.MemoryCallback), 21, None),
-        "healthy with every writer": lambda: fit(make(adapter.VitalsCallback), 21, None),
+        "healthy": lambda: fit(make(adapter.MemoryCallback, adapter.VitalsCallback), 21, None),
         "training": lambda: fit(make(adapter.MemoryCallback), 6, "training"),
         "validation": lambda: fit(make(adapter.VitalsCallback), 8, "validation"),
     }

@@ -35,7 +35,7 @@ def test_a_torch_loop_is_judged_right(torch_results, name):
 def test_real_fits(framework, backend, owner, tmp_path):
     output = run_python(FITS, framework, cwd=tmp_path, KERAS_BACKEND=backend or "torch").stdout
     found = dict(json.loads(line) for line in output.splitlines() if line.startswith('["'))
-    assert found["healthy"] == found["healthy with every writer"] == []
+    assert found["healthy"] == []
     assert {finding["subject"] for finding in found["sweep"]} == {"models"}
 
     lines = FITS.read_text().splitlines()

@@ -20,7 +20,7 @@ test-base:
 	.venv-base/bin/pytest tests/core/memory $(ARGS)
 
 # Each prints its own figures. Name some to run only those: make bench BENCHMARKS="reductions idle"
-BENCHMARKS ?= imports reductions scalars idle scaling peak_memory memory parser report soak healthy overhead
+BENCHMARKS ?= imports reductions compiled scalars idle scaling peak_memory memory parser report soak healthy overhead
 bench: $(DEV)/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; OMP_NUM_THREADS=1 $(DEV)/bin/python benchmarks/$$name.py || exit; done
 

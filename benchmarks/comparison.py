@@ -45,6 +45,6 @@ def compare(title: str, contenders: Mapping[str, Callable[[], object]], rounds: 
     for name, middle in medians.items():
         own, ratio = [each[name] * 1e3 for each in times[1:]], middle / next(iter(medians.values()))
         print(
-            f"  {name:28} {middle * 1e3:9.1f} ms ({min(own):.1f} to {max(own):.1f})  x{ratio:.2f}"
+            f"  {name:28} {middle * 1e3:9.1f} ms ({min(own):.1f} to {max(own):.1f})  x{ratio:.3f}"
         )
     return medians

@@ -1,6 +1,6 @@
 """What the memory tools cost: ``python benchmarks/memory.py``.
 
-Ours and the peer run in turn. Times are the process's CPU time, so the writer thread counts.
+Aims: ``MemoryCallback`` at most 1% more, and a snapshot 1.5 times faster with under 1 MB kept.
 """
 
 import ctypes
@@ -13,12 +13,13 @@ import tracemalloc
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from statistics import median
+
+from comparison import compare
 
 from trainvitals.adapters.loop import MemoryCallback
 from trainvitals.callbacks import MemoryChecker
 
-ROUNDS, STEPS, STEP_S = 5, 1000, 0.005
+STEPS, STEP_S = 1000, 0.005
 FRAMEWORKS = ("torch", "tensorflow", "keras", "lightning", "fastai.vision.all")
 
 
@@ -40,6 +41,7 @@ def train_watched() -> None:
 
 @contextmanager
 def fragmented_heap(holes: int = 200_000) -> Iterator[None]:
+    """glibc walks every free block to say how much of the heap is in use."""
     libc = ctypes.CDLL(None)
     libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     blocks = [libc.malloc(600 + 16 * (number % 50)) for number in range(2 * holes)]
@@ -69,19 +71,6 @@ def ids_by_type() -> dict[str, set[int]]:
     return found
 
 
-def compare(title: str, ours: Callable[[], object], peer: Callable[[], object]) -> None:
-    seconds: tuple[list[float], list[float]] = [], []
-    for _ in range(ROUNDS):
-        for work, times in zip((ours, peer), seconds, strict=True):
-            began = time.process_time()
-            work()
-            times.append(time.process_time() - began)
-    print(title)
-    for name, times in zip(("ours", "peer"), seconds, strict=True):
-        print(f"  {name}  {median(times):.3f} s  ({min(times):.3f} to {max(times):.3f})")
-    print(f"  ours / peer  {median(seconds[0]) / median(seconds[1]):.4f}", flush=True)
-
-
 def kept_megabytes(work: Callable[[], object]) -> float:
     tracemalloc.start()
     result = work()  # noqa: F841  It must be alive while it is measured.
@@ -101,13 +90,17 @@ def main() -> None:
     }
     for condition, machine in machines.items():
         with machine():
-            title = f"MemoryCallback beside no callback, {STEPS:,} steps of 5 ms{condition}"
-            compare(title, train_watched, lambda: train(lambda: None))
+            runs = {"no callback": lambda: train(lambda: None), "MemoryCallback": train_watched}
+            compare(f"{STEPS:,} steps of 5 ms{condition}", runs)
 
     checker = MemoryChecker()
     kept = kept_megabytes(checker.record_snapshot)
-    compare("MemoryChecker snapshot beside sets of ids", checker.record_snapshot, ids_by_type)
-    compare("The collection that both begin with, beside sets of ids", gc.collect, ids_by_type)
+    snapshots = {
+        "MemoryChecker": checker.record_snapshot,
+        "sets of ids": ids_by_type,
+        "the collection alone": gc.collect,
+    }
+    compare("A snapshot", snapshots)
     later = kept_megabytes(checker.record_snapshot)
     print(f"  kept: {kept:.2f} MB by the first snapshot and {later:.2f} MB by a later one")
     print(f"  kept by the peer: {kept_megabytes(ids_by_type):.0f} MB by each")

@@ -2,58 +2,52 @@
 
     python benchmarks/overhead.py [--frameworks ...] [--models ...] [--steps N] [--rounds N]
 
-Whole runs differ by a few percent on a shared machine, which hides what is measured here. So the
-cost is also estimated inside the watched run: its CPU time, less that of as many typical steps.
+Runs that follow one another differ by a tenth on a shared machine, which hides what is measured
+here. So the two run at once, pinned to one core where the system allows, and their CPU times are
+compared. ``--control`` shows the noise that remains, by giving neither run a callback.
 """
 
 import argparse
-import sys
+import multiprocessing
+import os
 import tempfile
-import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import import_module
 from statistics import median
 
-import numpy as np
-from comparison import run_again
+from comparison import cpu_seconds
 from overhead_runs import FRAMEWORKS, MODELS
 
-
-def timed(fit, steps: int, make_callback) -> tuple[float, float]:
-    """CPU seconds of a fit, and those of its slow steps beyond their neighbours' median."""
-    with tempfile.TemporaryDirectory() as folder:
-        marks = [time.process_time()]
-        fit(
-            steps,
-            make_callback and make_callback(folder),
-            lambda: marks.append(time.process_time()),
-        )
-        marks.append(time.process_time())
-    lengths = np.diff(marks)
-    # Something is due at every fifth step. A hook may run before our mark or after it.
-    busy = [n for n in range(len(lengths)) if n < 2 or (n + 1) % 5 in (0, 1)]
-    quiet = np.setdiff1d(range(len(lengths)), busy)
-    typical = np.interp(busy, quiet, lengths[quiet])
-    return marks[-1] - marks[0], float((lengths[busy] - typical).sum())
+WARM_UP_STEPS = 3
 
 
-def measure(framework: str, model: str, steps: int, rounds: int) -> None:
+def train(framework: str, model: str, lengths: list[int], barrier, is_watched: bool) -> list[float]:
+    """The CPU seconds of some fits of one model. Each begins when the other process's does."""
+    os.environ["KERAS_BACKEND"] = framework.removeprefix("keras-")
     adapter = import_module(f"trainvitals.adapters.{framework.partition('-')[0]}")
-    fit = FRAMEWORKS[framework](model)
+    fit, seconds = FRAMEWORKS[framework](model), []
+    for steps in lengths:
+        with tempfile.TemporaryDirectory() as folder:
+            callback = adapter.VitalsCallback(folder, strict=True) if is_watched else None
+            barrier.wait(timeout=3600)
+            seconds.append(cpu_seconds(partial(fit, steps, callback, lambda: None)))
+    return seconds
 
-    def make_callback(folder: str):
-        return adapter.VitalsCallback(folder, strict=True)
 
-    timed(fit, 12, None)
-    first, second = (timed(fit, 12, make_callback)[0] for _ in range(2))
-    pairs = [(timed(fit, steps, None), timed(fit, steps, make_callback)) for _ in range(rounds)]
-    whole = [100 * (watched[0] / plain[0] - 1) for plain, watched in pairs]
-    inside = [100 * (watched[1] - plain[1]) / plain[0] for plain, watched in pairs]
-    step_ms = median(plain[0] for plain, _ in pairs) / steps * 1e3
+def measure(framework: str, model: str, steps: int, rounds: int, is_control: bool) -> None:
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(2, context) as pool:
+        lengths = [WARM_UP_STEPS] * 2 + [steps] * rounds
+        work = partial(train, framework, model, lengths, manager.Barrier(2))
+        plain, watched = pool.map(work, [False, not is_control])
+    first, second, *extra = (ours - theirs for ours, theirs in zip(watched, plain, strict=True))
+    shares = [100 * more / base for more, base in zip(extra, plain[2:], strict=True)]
     print(
-        f"{framework:17}{model:12}{step_ms:6.1f} ms a step;"
-        f" whole run {median(whole):+.1f}% ({min(whole):+.1f} to {max(whole):+.1f});"
-        f" sampled steps {median(inside):+.1f}% ({min(inside):+.1f} to {max(inside):+.1f});"
-        f" once, to compile {first - second:.1f} s"
+        f"{framework:17}{model:12}{median(plain[2:]) / steps * 1e3:6.1f} ms a step;"
+        f" {median(shares):+.1f}% ({min(shares):+.1f} to {max(shares):+.1f});"
+        f" the first fit takes {first - second:.1f} s more, to compile",
+        flush=True,
     )
 
 
@@ -63,15 +57,13 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--control", action="store_true")
     given = parser.parse_args()
-    if given.here:
-        measure(given.frameworks[0], given.models[0], given.steps, given.rounds)
-        return
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for model in given.models:
         for framework in given.frameworks:
-            one = f"--here --frameworks {framework} --models {model}"
-            print(run_again(framework, *sys.argv[1:], *one.split()), end="", flush=True)
+            measure(framework, model, given.steps, given.rounds, given.control)
 
 
 if __name__ == "__main__":

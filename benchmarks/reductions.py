@@ -3,6 +3,7 @@
 import os
 import tempfile
 
+import numpy as np
 import tensorboardX
 import torch
 import torch.utils.tensorboard
@@ -54,6 +55,14 @@ def keras_callback(model: torch.nn.Module):
     return write
 
 
+def count_alone(model: torch.nn.Module) -> None:
+    """The heart of our histogram, with no moments, no edges and nothing written."""
+    for parameter in model.parameters():
+        bits = parameter.detach().numpy().reshape(-1).view(np.uint32)
+        for start in range(0, bits.size, 2**16):
+            np.bincount(bits[start : start + 2**16] >> 19)
+
+
 def nine_statistics_in_torch(model: torch.nn.Module) -> list[float]:
     gradients = [parameter.grad for parameter in model.parameters()]
     norms = torch.stack([gradient.norm() for gradient in gradients])
@@ -91,6 +100,7 @@ def main() -> None:
                 torch.utils.tensorboard.SummaryWriter, model
             ),
             "Keras's TensorBoard": keras_callback(model),
+            "numpy.bincount alone": lambda: count_alone(model),
             "a plain copy": lambda: [copy.copy_(weight.detach()) for copy, weight in pairs],
         },
     )

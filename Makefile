@@ -6,13 +6,16 @@ DEMO := .venv-demo
 INSTALL := install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-base lint bench
+.PHONY: demo test test-repeats test-base lint bench
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/trainvitals demo $(ARGS)
 
 test: $(DEV)/installed
 	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-repeats:
+	$(MAKE) test ARGS="-m repeat $(ARGS)"
 
 test-base:
 	$(PYTHON) -m venv --clear .venv-base

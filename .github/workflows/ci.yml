@@ -19,6 +19,16 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  repeats:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-repeats
+
   # Frames and collectors differ between these, and the leak detector reads both.
   other-pythons:
     runs-on: ubuntu-latest

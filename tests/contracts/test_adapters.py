@@ -1,5 +1,7 @@
 """Every adapter and Keras backend must write the same figures, and leave training untouched."""
 
+import runpy
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,9 +44,14 @@ class Runs:
 def runs(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     framework, _, backend = request.param.partition("-")
-    driver = DRIVERS / ("keras_driver.py" if backend else "torch_driver.py")
-    done = run_python(driver, framework, cwd=folder, KERAS_BACKEND=backend)
-    assert "VitalsWarning" not in done.stderr, done.stderr
+    if backend:
+        done = run_python(DRIVERS / "keras_driver.py", framework, cwd=folder, KERAS_BACKEND=backend)
+        assert "VitalsWarning" not in done.stderr, done.stderr
+    else:  # Here such a warning is an error.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            patch.setattr(sys, "argv", ["torch_driver.py", framework])
+            runpy.run_path(str(DRIVERS / "torch_driver.py"), run_name="__main__")
     return Runs(request.param, folder, Run(folder / "exact"))
 
 

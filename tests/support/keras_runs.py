@@ -23,6 +23,11 @@ def only_on(*backends):
     return lambda test: test if BACKEND in backends else None
 
 
+def repeats_torch(test):
+    """Mark a slow test of what does not depend on the backend."""
+    return test if BACKEND == "torch" else pytest.mark.repeat(test)
+
+
 def network(optimizer=None, *, noisy=True, **compile_options):
     keras.utils.set_random_seed(1)
     layers = keras.layers

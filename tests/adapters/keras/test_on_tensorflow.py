@@ -1,5 +1,6 @@
-from support.keras_backends import run_on
+from support.keras_backends import in_two_parts, run_on
 
 
-def test_keras_on_tensorflow():
-    run_on("tensorflow", "per_backend")
+@in_two_parts
+def test_keras_on_tensorflow(marks):
+    run_on("tensorflow", "per_backend", marks=marks)

@@ -57,7 +57,9 @@ def judge(inquiry: Inquiry, signal: Signal, suspects: list[Holder], last_only: b
     rates = [_rate(interval, signal) for interval in inquiry.intervals]
     steps = sum(interval.steps for interval in intervals)
     rate = sum(_rate(interval, signal) * interval.steps for interval in intervals) / steps
-    unexplained = rate - inquiry.own_rate() - sum(holder.rate for holder in inquiry.holders)
+    # What we keep ourselves is on this process's heap.
+    own_rate = 0.0 if signal in ("workers", "device") else inquiry.own_rate()
+    unexplained = rate - own_rate - sum(holder.rate for holder in inquiry.holders)
 
     leaks: list[Leak] = []
     for holder in suspects:

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import pytest
 
@@ -24,3 +25,12 @@ def pytest_collection():
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     """Default log folders and checkpoints stay out of the checkout."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _with_nothing_left_compiled():
+    """Once a process has used ``torch.compile``, the callback hooks no fit's first step."""
+    yield
+    internals = sys.modules.get("trainvitals.adapters.torch.internals")
+    if internals and internals.has_anything_been_compiled():
+        sys.modules["torch"].compiler.reset()

@@ -1,4 +1,3 @@
-import gc
 import os
 import sys
 
@@ -8,17 +7,6 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 pytest.register_assert_rewrite("support", "contracts")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    """The collector would spend seconds on the frameworks' objects, which stay to the end."""
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @pytest.fixture(autouse=True)

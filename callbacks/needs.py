@@ -30,7 +30,7 @@ WHOLE_KINDS: tuple[Kind, ...] = ("graph", "network")
 MODEL_KINDS = frozenset(KINDS[: KINDS.index("train_batch")] + WHOLE_KINDS)
 #: Subject to ``include`` and ``exclude``.
 LAYER_KINDS = MODEL_KINDS - {"inputs", *WHOLE_KINDS}
-BATCH_KINDS = frozenset({"train_batch", "valid_batch"})
+BATCH_KINDS: frozenset[Kind] = frozenset({"train_batch", "valid_batch"})
 #: Reduced by the kernels.
 TENSOR_KINDS = MODEL_KINDS - {*WHOLE_KINDS} | BATCH_KINDS
 #: Single numbers, which may still be on the device.

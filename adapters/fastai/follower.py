@@ -6,14 +6,13 @@ from typing import Any
 from torch import nn
 
 from trainvitals.callbacks.base import CallbackBase
-from trainvitals.callbacks.needs import Kind
+from trainvitals.callbacks.needs import BATCH_KINDS, Kind
 from trainvitals.callbacks.stats.summary import Traits
 
 from ..torch.observer import CHANNELS_FIRST, Observer, open_fit
 from .host import host
 
 _HALF_PRECISION_COPIES = "fastai's own half-precision training keeps them in separate copies"
-_BATCHES: tuple[Kind, ...] = ("train_batch", "valid_batch")
 
 
 class FitFollower(CallbackBase):
@@ -77,12 +76,12 @@ class ModelFollower(FitFollower):
 
     def _before_update(self) -> None:
         # A GAN's idle network is frozen, so it offers nothing.
-        if self._observer and not self._monitor.is_idle:
+        if self._observer:
             self._observer.before_update()
 
     def _end_batch(self, loss: Any) -> None:
         if self._observer:
-            if not self._monitor.is_idle and any(map(self._monitor.wants, _BATCHES)):
+            if not self._monitor.is_idle and any(map(self._monitor.wants, BATCH_KINDS)):
                 self._offer_images_of_step()
             self._observer.end_step(loss)
 

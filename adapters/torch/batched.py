@@ -1,56 +1,73 @@
 """Moments, histograms and medians of many tensors at once, with no wait for the device.
 
 No shape here depends on a value. That rules out ``bincount`` and boolean indexing, which both
-synchronise.
+synchronise. A GPU does each operation about as fast as Python launches it, so they are few.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from trainvitals.callbacks.needs import Need
-from trainvitals.callbacks.stats.buckets import KEY_SHIFT, KEYS, Buckets
+from trainvitals.callbacks.stats.buckets import KEY_SHIFT, KEYS, Buckets, key_of
 from trainvitals.callbacks.stats.flat import PROBE_SIZE
+from trainvitals.callbacks.stats.kernels import Pending
 from trainvitals.callbacks.stats.moments import Moments
 from trainvitals.callbacks.stats.reference import CENTER_SAMPLE
 
-from .packs import Packs, upload
+from .packs import ROW, Rows, upload
 
 _DIGIT_BITS = 11
+_FLOAT64_EXPONENT = 0x7FF << 52
+# The largest magnitude, in units. A row's squares stay in float32's range, as do small values.
+_PEAK = 2.0**50
+# Of each sign's keys, this is infinity's, and those after it are NaNs'.
+_INFINITY = key_of(math.inf)
 
 
-def measure(packs: Packs, need: Need) -> dict[str, Tensor]:
-    """Device arrays with one row for each tensor. `finish` reads a row."""
+def measure(names: Sequence[str], rows: Rows, need: Need) -> Pending:
+    """Start to find some fields of each tensor's summary."""
     arrays = {}
     if need.moments:
-        arrays["counts"], arrays["extremes"] = _count(packs)
-        unit = _unit(arrays["extremes"], packs.dtype)
-        center = _center(packs) / unit
-        arrays["frame"] = torch.stack([center, unit], dim=1)
-        arrays.update(_sum_offsets(packs, center, unit, need.histogram))
+        arrays["figures"], keys = _count(rows)
+        by_sign = keys.unflatten(1, (2, KEYS // 2))
+        arrays["keys"] = (by_sign if need.histogram else by_sign[..., _INFINITY:]).contiguous()
     if need.median:
-        arrays["median"] = _lower_median(packs)
+        arrays["median"] = _lower_median(rows)
     if need.probe:
-        arrays["probe"] = packs.sample(PROBE_SIZE)
-    return arrays
+        arrays["probe"] = rows.sample(PROBE_SIZE)
+    labels, sizes = list(arrays), rows.sizes.tolist()
+
+    def finish(on_host: Sequence[Any]) -> dict[str, dict[str, Any]]:
+        return {
+            name: _fields(dict(zip(labels, row, strict=True)), size)
+            for name, size, *row in zip(names, sizes, *on_host, strict=True)
+        }
+
+    return Pending(list(arrays.values()), finish)
 
 
-def finish(row: Mapping[str, NDArray[Any]], size: int) -> dict[str, Any]:
-    """The fields of one tensor's summary."""
+def _fields(row: Mapping[str, NDArray[Any]], size: int) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    if "counts" in row:
-        finite, zeros, above, below = row["counts"].tolist()
-        counts = finite, zeros, size - finite - above - below, above, below
-        center, unit = row["frame"].tolist()
-        extremes, sums = row["extremes"].tolist(), row["sums"].tolist()
-        fields["moments"] = moments = Moments.from_sums(counts, extremes, sums, center, unit)
-        if "keys" in row:
-            fields["buckets"] = Buckets.from_keys(row["keys"], moments, center, unit)
+    if "figures" in row:
+        negated_lowest, highest, nonzeros, total, squares, center, unit = row["figures"].tolist()
+        keys, padding = row["keys"], -size % ROW
+        special = keys[:, _INFINITY - KEYS // 2 :]
+        above, below = special[:, 0].tolist()
+        nonfinite = int(special.sum()) - padding
+        counts = size - nonfinite, size + padding - nonzeros, nonfinite - above - below
+        fields["moments"] = moments = Moments.from_sums(
+            (*counts, above, below), (-negated_lowest, highest), (total, squares), center, unit
+        )
+        if keys.size == KEYS:
+            special[:] = 0
+            fields["buckets"] = Buckets.from_keys(keys.reshape(-1), moments, center, unit)
         if "median" in row:
             fields["median"] = math.nan if moments.nans else float(row["median"])
     if "probe" in row:
@@ -58,79 +75,84 @@ def finish(row: Mapping[str, NDArray[Any]], size: int) -> dict[str, Any]:
     return fields
 
 
-def _count(packs: Packs) -> tuple[Tensor, Tensor]:
-    counts = torch.zeros(len(packs), 4, dtype=torch.int64, device=packs.device)
-    peaks = torch.full((len(packs), 2), -math.inf, dtype=packs.dtype, device=packs.device)
-    for matrix, owners in packs:
-        finite = matrix.isfinite()
-        tests = torch.stack([finite, matrix == 0, matrix.isposinf(), matrix.isneginf()], dim=1)
-        counts.index_add_(0, owners, tests.sum(dim=2))
-        both = torch.stack([-matrix, matrix], dim=1).masked_fill_(~finite[:, None], -math.inf)
-        peaks.scatter_reduce_(0, owners[:, None].expand(-1, 2), both.amax(dim=2), "amax")
-    return counts, torch.stack([-peaks[:, 0], peaks[:, 1]], dim=1).double()
+def _count(rows: Rows) -> tuple[Tensor, Tensor]:
+    """The figures that `_fields` lists, and the counts of the keys, non-finite ones included."""
+    inf, lows, highs, nonzeros = math.inf, [], [], []
+    for matrix in rows:
+        lows.append(matrix.nan_to_num(inf, inf, inf).amin(dim=1).neg_())
+        highs.append(matrix.nan_to_num(-inf, -inf, -inf).amax(dim=1))
+        nonzeros.append(vector_norm(matrix, 0, dim=1, dtype=rows.dtype))
+    extremes = rows.gather(lows, "amax"), rows.gather(highs, "amax")
+    unit = _unit(torch.maximum(*extremes), rows.dtype)
+    center = _center(rows) / unit
+    shift, factor = (rows.spread(each.to(rows.dtype)) for each in (-center, unit.reciprocal()))
+
+    keys, totals, norms = _Total(rows), [], []
+    for matrix in rows:
+        offsets = torch.addcmul(shift, matrix, factor)
+        bits = offsets.float().view(torch.int32) >> KEY_SHIFT
+        offsets.nan_to_num_(0, 0, 0)
+        totals.append(offsets.sum(dim=1))
+        norms.append(vector_norm(offsets, dim=1).square_())
+        del offsets
+        keys.add(bits.bitwise_and_(KEYS - 1), KEYS)
+        del bits
+    sums = [rows.gather(each, "sum") for each in (nonzeros, totals, norms)]
+    return torch.stack([*extremes, *sums, center, unit], dim=1), keys.counts
 
 
-def _unit(extremes: Tensor, dtype: torch.dtype) -> Tensor:
-    """A power of two near the largest magnitude, which brings float64 into float32's range."""
-    peak = extremes.abs().amax(dim=1)
-    if dtype != torch.float64:
-        return torch.ones_like(peak)
-    unit = peak / (2 * torch.frexp(peak).mantissa)
-    return unit.nan_to_num(1.0, posinf=1.0)
+def _unit(peak: Tensor, dtype: torch.dtype) -> Tensor:
+    """A power of two that brings the largest magnitude near `_PEAK`."""
+    power = (peak.view(torch.int64) & _FLOAT64_EXPONENT).view(torch.float64)
+    least = torch.finfo(dtype).tiny
+    return (power / _PEAK).clamp_(least, 1 / least)
 
 
-def _center(packs: Packs) -> Tensor:
+def _center(rows: Rows) -> Tensor:
     """A rough median, or zero when the values lie around zero anyway."""
-    sample = packs.sample(CENTER_SAMPLE).double().nan_to_num(math.inf, math.inf, math.inf)
-    ordered, last = sample.sort(dim=1).values, sample.isfinite().sum(dim=1) - 1
-    places = torch.stack([last // 10, last // 2, last - last // 10], dim=1).clamp(min=0)
-    low, median, high = ordered.gather(1, places).unbind(dim=1)
+    sample = rows.sample(CENTER_SAMPLE).double().nan_to_num_(math.inf, math.inf, math.inf)
+    last = (sample < math.inf).sum(dim=1, keepdim=True).sub_(1).clamp_(min=0)
+    places = (last * upload(np.array([0.1, 0.5, 0.9]), rows.device)).round_().long()
+    low, median, high = sample.sort(dim=1).values.gather(1, places).unbind(dim=1)
     return torch.where(median.abs() > (high - low) / 2, median, 0.0)
 
 
-def _sum_offsets(packs: Packs, center: Tensor, unit: Tensor, histogram: bool) -> dict[str, Tensor]:
-    arrays = {"sums": torch.zeros(len(packs), 2, dtype=torch.float64, device=packs.device)}
-    if histogram:
-        dtype = torch.int32 if packs.sizes.max() < 2**31 else torch.int64
-        arrays["keys"] = torch.zeros(len(packs), KEYS, dtype=dtype, device=packs.device)
-    for matrix, owners in packs:
-        finite = matrix.isfinite()
-        offsets = (matrix / unit[owners, None]).sub_(center[owners, None]).masked_fill_(~finite, 0)
-        if histogram:
-            keys = (offsets.float().view(torch.int32) >> KEY_SHIFT) & (KEYS - 1)
-            _tally(arrays["keys"], owners, keys, finite)
-        sums = torch.stack([offsets.sum(dim=1), offsets.square_().sum(dim=1)], dim=1)
-        arrays["sums"].index_add_(0, owners, sums)
-    return arrays
+def _lower_median(rows: Rows) -> Tensor:
+    """Radix selection among the values' bits: each pass fixes the next digit of every median."""
+    width = torch.finfo(rows.dtype).bits
+    integer = torch.int32 if width == 32 else torch.int64
+    rank = upload((rows.sizes[:, None] - 1) // 2, rows.device)
+    # The first digit holds the sign, so it is counted from the most negative integer.
+    prefix = torch.full(rank.shape, -(2 ** (_DIGIT_BITS - 1)), dtype=integer, device=rows.device)
+    for unknown in range(width, 0, -_DIGIT_BITS):
+        rest = max(unknown - _DIGIT_BITS, 0)
+        base = 2 ** (unknown - rest)
+        prefix = prefix if unknown == width else prefix * base
+        digits, first = _Total(rows), rows.spread(prefix)
+        for matrix in rows:
+            digits.add((matrix.to(rows.dtype).view(integer) >> rest).sub_(first), base)
+        up_to = digits.counts.cumsum(dim=1)
+        if unknown == width:  # As integers, the negative values come first but run backwards.
+            negatives = up_to[:, base // 2 - 1, None]
+            rank = torch.where(rank < negatives, negatives - 1 - rank, rank)
+        is_passed = up_to <= rank
+        rank = rank - (digits.counts * is_passed).sum(dim=1, keepdim=True)
+        prefix = prefix + is_passed.sum(dim=1, keepdim=True, dtype=integer)
+    return prefix[:, 0].view(rows.dtype)
 
 
-def _lower_median(packs: Packs) -> Tensor:
-    """Radix selection: each pass fixes the next bits of every tensor's median."""
-    bits = torch.finfo(packs.dtype).bits
-    integer = torch.int32 if bits == 32 else torch.int64
-    rank = upload((packs.sizes - 1) // 2, packs.device)[:, None]
-    prefix = torch.zeros(len(packs), 1, dtype=integer, device=packs.device)
-    for known in range(bits, 0, -_DIGIT_BITS):
-        shift = max(known - _DIGIT_BITS, 0)
-        digits = 2 ** (known - shift)
-        # The first digit holds the sign, so it is counted from the most negative value.
-        bias = digits // 2 if known == bits else 0
-        counts = torch.zeros(len(packs), digits, dtype=torch.int64, device=packs.device)
-        for matrix, owners in packs:
-            keys = _flip_negatives(matrix.view(integer), bits)
-            is_inside = ~matrix.isnan() if bias else keys >> known == prefix[owners]
-            _tally(counts, owners, ((keys >> shift) + bias) & (digits - 1), is_inside)
-        is_passed = counts.cumsum(dim=1) <= rank
-        rank = rank - (counts * is_passed).sum(dim=1, keepdim=True)
-        prefix = prefix * digits + is_passed.sum(dim=1, keepdim=True, dtype=integer) - bias
-    return _flip_negatives(prefix[:, 0], bits).view(packs.dtype)
+class _Total:
+    """Adds up the tallies of one pass's matrices."""
 
+    counts: Tensor
 
-def _flip_negatives(integers: Tensor, bits: int) -> Tensor:
-    """Map floats' bits to integers of the same order, or back."""
-    return integers ^ ((integers >> (bits - 1)) & ((1 << (bits - 1)) - 1))
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._is_first = rows, True
 
-
-def _tally(counts: Tensor, owners: Tensor, keys: Tensor, is_counted: Tensor) -> None:
-    places = keys + owners[:, None] * counts.shape[1]
-    counts.view(-1).index_add_(0, places.view(-1), is_counted.view(-1).to(counts.dtype))
+    def add(self, keys: Tensor, length: int) -> None:
+        tally = self._rows.tally(keys, length)
+        if self._is_first:
+            self._is_first = False
+            self.counts = tally.long() if self._rows.sizes.max() >= 2**31 else tally
+        else:
+            self.counts += tally

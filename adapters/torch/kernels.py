@@ -17,17 +17,15 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from trainvitals.callbacks.needs import Need
-from trainvitals.callbacks.stats.axes import AxisSums
 from trainvitals.callbacks.stats.flat import Floats
 from trainvitals.callbacks.stats.kernels import Pending
 from trainvitals.callbacks.stats.reference import NumpyKernels, summarize
 from trainvitals.callbacks.stats.summary import Summary
 
 from . import batched, internals
-from .packs import PACK, Packs
+from .axes import axis_sums, memory_order
+from .packs import in_rows
 
-# Each tensor of a batch has 8,192 counters for its histogram.
-_TENSORS_PER_BATCH = 256
 _NEEDS_FLOAT64 = {torch.float64, torch.int32, torch.int64, torch.uint32, torch.uint64}
 _NARROW_TYPES_OF_NUMPY = {torch.bool, torch.uint8, torch.int8, torch.float16}
 
@@ -67,11 +65,9 @@ class TorchKernels:
         if shards and need.median:
             need = replace(need, histogram=True)
         parts = [Pending.done(summaries)]
-        for (_, dtype), group in groups.items():
-            items = list(group.items())
-            for start in range(0, len(items), _TENSORS_PER_BATCH):
-                batch = dict(items[start : start + _TENSORS_PER_BATCH])
-                parts.append(_reduce_on_device(batch, dtype, need))
+        for (device, dtype), group in groups.items():
+            with torch.autocast(device.type, enabled=False):  # It would make widened copies.
+                parts.append(_reduce_on_device(group, dtype, need))
         joined, order = Pending.join(parts), list(tensors)
 
         def finish(arrays: Sequence[Any]) -> dict[str, Summary]:
@@ -101,17 +97,33 @@ class TorchKernels:
             if isinstance(array, Tensor):
                 by_device[array.device].append(index)
         for indices in by_device.values():
-            pieces = [arrays[index].contiguous().view(-1).view(torch.uint8) for index in indices]
-            joined = torch.cat(pieces).cpu().numpy()
-            ends = np.cumsum([len(piece) for piece in pieces])
-            for index, raw in zip(indices, np.split(joined, ends[:-1]), strict=True):
-                dtype = str(arrays[index].dtype).removeprefix("torch.")
-                on_host[index] = raw.copy().view(dtype).reshape(arrays[index].shape)
+            for index, array in zip(indices, _to_host([arrays[n] for n in indices]), strict=True):
+                on_host[index] = array
         return on_host
 
 
+def _to_host(tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
+    """One copy brings the bytes of all these tensors, which are on one device."""
+    by_type: dict[torch.dtype, list[int]] = defaultdict(list)
+    for index, tensor in enumerate(tensors):
+        by_type[tensor.dtype].append(index)
+    vectors = [torch.cat([tensors[n].reshape(-1) for n in group]) for group in by_type.values()]
+    raw, start = torch.cat([vector.view(torch.uint8) for vector in vectors]).cpu().numpy(), 0
+    arrays = {}
+    for dtype, group in by_type.items():
+        name = str(dtype).removeprefix("torch.")
+        for index in group:
+            stop = start + tensors[index].nbytes
+            arrays[index] = raw[start:stop].copy().view(name).reshape(tensors[index].shape)
+            start = stop
+    return [arrays[index] for index in range(len(tensors))]
+
+
 def has_data(tensor: Tensor) -> bool:
-    return not (is_lazy(tensor) or tensor.is_meta or internals.is_symbolic(tensor))
+    if is_lazy(tensor) or tensor.is_meta or internals.is_symbolic(tensor):
+        return False
+    # While a CUDA graph is captured nothing is computed, and our kernels would join the graph.
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def _own_part(dtensor: Any) -> Tensor:
@@ -163,55 +175,41 @@ def _as_array(tensor: Tensor) -> NDArray[Any]:
 
 
 def _reduce_on_device(tensors: Mapping[str, Tensor], dtype: torch.dtype, need: Need) -> Pending:
+    """The tensors are on one device, and ``dtype`` holds all their values."""
     blank = {n: Summary(tuple(t.shape), is_complex=t.is_complex()) for n, t in tensors.items()}
-    real = [
-        tensor.to(torch.cdouble).abs() if tensor.is_complex() else tensor
-        for tensor in tensors.values()
-    ]
-    # In memory order, a transposed or channels-last tensor needs no copy.
-    flat = [t.permute(sorted(range(t.ndim), key=t.stride, reverse=True)).reshape(-1) for t in real]
-    sizes = [len(tensor) for tensor in flat]
-    shared = batched.measure(Packs(flat, dtype), need) if need.moments or need.probe else {}
-    axes = [_axis_rows(torch.atleast_1d(tensor)) for tensor in real] if need.axes else []
-    examples = [_first(tensor, need.examples) for tensor in real] if need.examples else []
-    keys, arrays = list(shared), [*shared.values(), *axes, *examples]
-    examples_at = len(keys) + len(axes)
+    real = {
+        name: torch.atleast_1d(tensor.to(torch.cdouble).abs() if tensor.is_complex() else tensor)
+        for name, tensor in tensors.items()
+    }
+    parts = []
+    if need.moments or need.probe:
+        flat = {name: _flat(tensor) for name, tensor in real.items()}
+        parts = [batched.measure(names, rows, need) for names, rows in in_rows(flat, dtype)]
+    measures = Pending.join(parts)
+    axes = axis_sums(real if need.axes else {}, dtype)
+    examples = [_first(tensor, need.examples) for tensor in real.values()] if need.examples else []
+    axes_at, examples_at = len(measures.arrays), len(measures.arrays) + len(axes.arrays)
 
     def finish(on_host: Sequence[Any]) -> dict[str, Summary]:
-        summaries = {}
-        for index, (name, summary) in enumerate(blank.items()):
-            row = {key: array[index] for key, array in zip(keys, on_host, strict=False)}
-            fields = batched.finish(row, sizes[index])
-            if need.axes:
-                parts = np.split(
-                    on_host[len(keys) + index], np.cumsum(summary.shape[:-1], dtype=int), axis=1
-                )
-                fields["axes"] = tuple(AxisSums.from_rows(rows, sizes[index]) for rows in parts)
-            if need.examples:
-                fields["examples"] = on_host[examples_at + index]
-            summaries[name] = replace(summary, **fields)
-        return summaries
+        fields, sums = measures.finish(on_host[:axes_at]), axes.finish(on_host[axes_at:examples_at])
+        firsts = dict(zip(blank, on_host[examples_at:], strict=False))
+        return {
+            name: replace(
+                summary, axes=sums.get(name, ()), examples=firsts.get(name), **fields.get(name, {})
+            )
+            for name, summary in blank.items()
+        }
 
-    return Pending(arrays, finish)
+    return Pending([*measures.arrays, *axes.arrays, *examples], finish)
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    """The values in memory order, with no copy of a dense tensor."""
+    dense = tensor if tensor.is_contiguous() else tensor.permute(memory_order(tensor)).contiguous()
+    return dense if dense.ndim == 1 else dense.view(-1)
 
 
 def _first(tensor: Tensor, count: int) -> Tensor:
-    first: Tensor = torch.atleast_1d(tensor)[:count]
+    first = tensor[:count]
     is_narrow = first.is_floating_point() and first.dtype != torch.float64
     return first.to(torch.float32 if is_narrow else first.dtype, copy=True)
-
-
-def _axis_rows(tensor: Tensor) -> Tensor:
-    """The four rows of each axis's sums, side by side."""
-    leading, later = [], tensor.new_zeros(4, sum(tensor.shape[1:]), dtype=torch.float64)
-    for part in tensor.split(max(1, PACK // 2 * len(tensor) // tensor.numel())):
-        block = part.double()
-        terms = torch.stack([block.abs(), (block > 0).double(), block, block * block])
-        sums = []
-        for _ in tensor.shape:
-            sums.append(terms.reshape(4, terms.shape[1], -1).sum(dim=2))
-            terms = terms.sum(dim=1)
-        leading.append(sums[0])
-        if tensor.ndim > 1:
-            later += torch.cat(sums[1:], dim=1)
-    return torch.cat([*leading, later], dim=1)

@@ -1,6 +1,7 @@
 """Sums for each index along each axis of a tensor."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ def axis_sums(array: NDArray[Any], convert: Widen) -> tuple[AxisSums, ...]:
     """
     order = np.argsort([-abs(stride) for stride in array.strides], kind="stable").tolist()
     shape = [array.shape[axis] for axis in order]
-    cut = min(range(len(shape)), key=lambda n: max(math.prod(shape[:n]), math.prod(shape[n:])))
+    cut = squarest_cut(shape)
     matrix = array.transpose(order).reshape(math.prod(shape[:cut]), -1)
     height, width = matrix.shape
     rows, columns = np.empty((4, height)), np.zeros((4, width))
@@ -63,6 +64,11 @@ def axis_sums(array: NDArray[Any], convert: Widen) -> tuple[AxisSums, ...]:
         columns += terms.sum(axis=1)
     found = [*_marginals(rows, shape[:cut]), *_marginals(columns, shape[cut:])]
     return tuple(AxisSums.from_rows(found[order.index(n)], array.size) for n in range(len(shape)))
+
+
+def squarest_cut(shape: Sequence[int]) -> int:
+    """How many leading axes make up the rows of the matrix that is nearest to a square."""
+    return min(range(len(shape)), key=lambda n: max(math.prod(shape[:n]), math.prod(shape[n:])))
 
 
 def _marginals(sums: NDArray[np.float64], shape: list[int]) -> list[NDArray[np.float64]]:

@@ -31,11 +31,12 @@ def scattered(size: int, count: int) -> NDArray[np.intp]:
     """
     if size <= count:
         return np.arange(size)
-    return (_jitter(count) * size).astype(np.intp)
+    return (jitter(count) * size).astype(np.intp)
 
 
 @lru_cache(maxsize=16)
-def _jitter(count: int) -> NDArray[np.float64]:
+def jitter(count: int) -> NDArray[np.float64]:
+    """The places of `scattered`, as shares of the size."""
     return (np.arange(count) + np.random.default_rng(0).random(count)) / count
 
 

@@ -93,6 +93,17 @@ def check_moments(summary, expected):
     assert (np.searchsorted(ordered, edges[1:] + slack, "right") >= np.cumsum(counts)).all()
 
 
+def check_axes(summary, values):
+    assert len(summary.axes) == values.ndim
+    for axis, sums in enumerate(summary.axes):
+        rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+        assert sums.count == rows.shape[1]
+        np.testing.assert_array_equal(sums.positive, (rows > 0).sum(1))
+        np.testing.assert_allclose(sums.absolute, np.abs(rows).sum(1), rtol=1e-5)
+        np.testing.assert_allclose(sums.total, rows.sum(1), rtol=1e-5, atol=1e-3)
+        np.testing.assert_allclose(sums.squares, (rows**2).sum(1), rtol=1e-5)
+
+
 def percentile_error(buckets, values):
     """The worst error of the lines that TensorBoard draws, as a share of the 7% to 93% band."""
     drawn = compress_histogram(np.stack([buckets.edges[:-1], buckets.edges[1:], buckets.counts], 1))
@@ -138,15 +149,7 @@ class KernelSuite:
 
     @pytest.mark.parametrize("case", ["normal", "one zero column", "0-d", "bool", "float16"])
     def test_axis_sums(self, measured, case):
-        values = np.atleast_1d(as_float64(CASES[case]))
-        assert len(measured[case].axes) == values.ndim
-        for axis, sums in enumerate(measured[case].axes):
-            rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
-            assert sums.count == rows.shape[1]
-            np.testing.assert_array_equal(sums.positive, (rows > 0).sum(1))
-            np.testing.assert_allclose(sums.absolute, np.abs(rows).sum(1), rtol=1e-5)
-            np.testing.assert_allclose(sums.total, rows.sum(1), rtol=1e-5, atol=1e-3)
-            np.testing.assert_allclose(sums.squares, (rows**2).sum(1), rtol=1e-5)
+        check_axes(measured[case], np.atleast_1d(as_float64(CASES[case])))
 
     @pytest.mark.parametrize("case", ["normal", "int8", "bool", "0-d"])
     def test_examples(self, measured, case):

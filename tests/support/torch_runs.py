@@ -14,6 +14,8 @@ from trainvitals.adapters.torch import VitalsCallback
 
 from .oracles import gradient_statistics
 
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
 
 @cache
 def digits():

@@ -4,13 +4,19 @@ import warnings
 from collections import Counter
 from functools import partial
 
-import pytest
 import torch
 from torch.nn.functional import cross_entropy
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from support.events import Run
-from support.torch_runs import assert_statistics, batches, mlp, plain_statistics, vitals
+from support.torch_runs import (
+    assert_statistics,
+    batches,
+    mlp,
+    needs_a_gpu,
+    plain_statistics,
+    vitals,
+)
 from trainvitals.adapters.torch import observer
 from trainvitals.adapters.torch.kernels import TorchKernels
 from trainvitals.callbacks import Need
@@ -73,7 +79,7 @@ def test_launches_do_not_grow_with_the_number_of_tensors():
     assert launches(200) == launches(2) < 300
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_a_gpu
 def test_synchronisations_on_a_gpu(recwarn):
     by_step = {}
 

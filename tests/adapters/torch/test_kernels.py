@@ -4,9 +4,11 @@ import torch
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
-from contracts.kernel_suite import CASES, EVERYTHING, KernelSuite, check_moments
+from contracts.kernel_suite import CASES, EVERYTHING, KernelSuite, check_axes, check_moments
+from support.torch_runs import needs_a_gpu
 from trainvitals.adapters.torch import packs
 from trainvitals.adapters.torch.kernels import TorchKernels
+from trainvitals.callbacks.stats.reference import summarize
 
 
 class Loud(torch.Tensor):
@@ -83,14 +85,43 @@ class TestOnTheCpu(KernelSuite):
 class TestBatched(TestOnTheCpu):
     kernels = TorchKernels(batched_on=["cpu"])
 
-    def test_tensors_that_span_several_packs(self, monkeypatch):
-        monkeypatch.setattr(packs, "PACK", 16 * packs.ROW)
-        names = ["one value", "heavy tails", "some NaN", "mostly zeros", "huge"]
-        summaries = self.summaries({name: self.tensor(CASES[name]) for name in names})
-        for name in names:
-            check_moments(summaries[name], CASES[name].astype(np.float64))
+    @pytest.mark.parametrize("size", [1, 512, 1024, 2047, 2048, 2049, 5000])
+    @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int8])
+    def test_a_lone_tensor_around_the_size_of_a_pack(self, monkeypatch, size, dtype):
+        monkeypatch.setattr(packs, "PACK", 4 * packs.ROW)
+        tensor = self.tensor(CASES["normal"].reshape(-1)[:size] * 9).to(dtype)
+        summary, values = self.summaries({"t": tensor})["t"], tensor.double().numpy(force=True)
+        check_moments(summary, values)
+        np.testing.assert_array_equal(summary.probe, summarize(values, EVERYTHING).probe)
+
+    def test_tensors_of_one_shape_keep_their_own_axes(self, monkeypatch):
+        monkeypatch.setattr(packs, "PACK", 4 * packs.ROW)
+        stack = self.tensor(CASES["normal"].reshape(-1)[:4200]).view(5, 4, 5, 6, 7)
+        tensors = {str(number): tensor.permute(0, 3, 1, 2) for number, tensor in enumerate(stack)}
+        tensors["dense"] = tensors["0"].contiguous()
+        for name, summary in self.summaries(tensors).items():
+            check_axes(summary, tensors[name].double().numpy(force=True))
+
+    def test_small_values_keep_their_buckets_beside_a_huge_one(self):
+        values = np.append(CASES["normal"] * np.float32(1e-6), np.float32(3e38))
+        buckets = self.summaries({"t": self.tensor(values)})["t"].buckets
+        assert buckets.quantile(0.8413) == pytest.approx(1e-6, rel=0.02)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-class TestOnAGpu(TestOnTheCpu):
-    device = "cuda"
+class TestBatchedInPieces(TestBatched):
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def small_packs(cls):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(packs, "PACK", 64 * packs.ROW)
+            yield
+
+
+@needs_a_gpu
+class TestOnAGpu(TestBatched):
+    kernels, device = TorchKernels(), "cuda"
+
+
+@needs_a_gpu
+class TestOnAGpuInPieces(TestBatchedInPieces):
+    kernels, device = TorchKernels(), "cuda"

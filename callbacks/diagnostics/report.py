@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from ..stats.axes import AxisSums
 
 Values = NDArray[np.float64]
+_TENTHS = np.arange(11)
+# 31 is the width of convolution kernels in speech models, whose shape is worth seeing.
+_LISTED_SIZES = {*range(11), 31}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,20 +41,17 @@ class Figures:
     def percentiles(self, statistic: str) -> Values:
         """The 0th, 10th, ... 100th percentile of a statistic's values."""
         ordered = np.sort(self.values[statistic])
-        return ordered[np.arange(11) * (len(ordered) - 1) // 10]
+        return ordered[_TENTHS * (len(ordered) - 1) // 10]
 
     def lines(self) -> Iterator[str]:
         is_fixed = self.min_size == self.max_size
         size = str(self.min_size) if is_fixed else f"{self.min_size}..{self.max_size}"
         note = f" ({self.note})" if self.note else ""
         for statistic, values in self.values.items():
-            # 31 is the width of convolution kernels in speech models, whose shape is worth seeing.
-            is_listed = (
-                is_fixed and len(values) == self.min_size and len(values) in (*range(11), 31)
-            )
+            is_listed = is_fixed and len(values) == self.min_size and len(values) in _LISTED_SIZES
             shown = values if is_listed else self.percentiles(statistic)
             label = statistic if is_listed else f"{statistic} percentiles:"
-            numbers = " ".join(f"{value:.2g}" for value in shown.tolist())
+            numbers = " ".join(["%.2g"] * len(shown)) % tuple(shown.tolist())
             yield f"dim={self.dim}, size={size}, {label} [{numbers}]{note}"
         if not self.values:
             yield f"dim={self.dim}, size={size},{note}"

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .flat import CHUNK, Widen
+from .flat import Widen
+
+Sums = NDArray[np.float64]
+_BLOCK = 2**15
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -24,7 +27,7 @@ class AxisSums:
     @classmethod
     def from_rows(cls, rows: NDArray[np.floating], elements: int) -> "AxisSums":
         """Finish a kernel's four rows, in the order of the fields, for a tensor of ``elements``."""
-        return cls(elements // rows.shape[1], *rows.astype(np.float64))
+        return cls(elements // rows.shape[1], *rows.astype(np.float64, copy=False))
 
     def scaled(self, factor: float) -> "AxisSums":
         absolute, total = self.absolute * factor, self.total * factor
@@ -46,24 +49,36 @@ def axis_sums(array: NDArray[Any], convert: Widen) -> tuple[AxisSums, ...]:
     The array is read once, as a matrix that is about square. The sums of its rows and columns are
     small, and give those of the leading and the trailing axes.
     """
-    order = np.argsort([-abs(stride) for stride in array.strides], kind="stable").tolist()
+    if array.ndim == 1:
+        values = convert(array).astype(np.float64)
+        return (AxisSums(1, np.abs(values), (values > 0).astype(np.float64), values, values**2),)
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     shape = [array.shape[axis] for axis in order]
     cut = squarest_cut(shape)
-    matrix = array.transpose(order).reshape(math.prod(shape[:cut]), -1)
-    height, width = matrix.shape
-    rows, columns = np.empty((4, height)), np.zeros((4, width))
-    stride = min(height, max(1, CHUNK // 2 // width))
-    scratch = np.empty((4, stride, width), convert(matrix[:1, :1]).dtype)
-    for start in range(0, height, stride):
-        block = convert(matrix[start : start + stride])
-        terms = scratch[:, : len(block)]
-        np.abs(block, out=terms[0])
-        terms[1], terms[2] = block > 0, block
-        np.square(block, out=terms[3])
-        rows[:, start : start + stride] = np.einsum("sij->si", terms)
-        columns += terms.sum(axis=1)
+    rows, columns = _of_matrix(array.transpose(order).reshape(math.prod(shape[:cut]), -1), convert)
     found = [*_marginals(rows, shape[:cut]), *_marginals(columns, shape[cut:])]
     return tuple(AxisSums.from_rows(found[order.index(n)], array.size) for n in range(len(shape)))
+
+
+def _of_matrix(matrix: NDArray[Any], convert: Widen) -> tuple[Sums, Sums]:
+    """The four terms' sums for each row, and for each column."""
+    height, width = matrix.shape
+    rows, columns = np.empty((4, height)), np.zeros((4, width))
+    stride = min(height, max(1, _BLOCK // width))
+    scratch = np.empty((4, stride, width), convert(matrix[:1, :1]).dtype)
+    # A product with ones is twice as fast as a sum, and too small for BLAS to spread over threads.
+    ones = np.ones(max(stride, width), scratch.dtype)
+    for start in range(0, height, stride):
+        part = matrix[start : start + stride]
+        terms = scratch[:, : len(part)]
+        absolute, positive, block, squares = terms
+        block[:] = convert(part)
+        np.abs(block, out=absolute)
+        np.greater(block, 0, out=positive)
+        np.square(block, out=squares)
+        rows[:, start : start + stride] = terms @ ones[:width]
+        columns += ones[: len(part)] @ terms
+    return rows, columns
 
 
 def squarest_cut(shape: Sequence[int]) -> int:
@@ -71,6 +86,8 @@ def squarest_cut(shape: Sequence[int]) -> int:
     return min(range(len(shape)), key=lambda n: max(math.prod(shape[:n]), math.prod(shape[n:])))
 
 
-def _marginals(sums: NDArray[np.float64], shape: list[int]) -> list[NDArray[np.float64]]:
+def _marginals(sums: Sums, shape: list[int]) -> list[Sums]:
+    if len(shape) == 1:
+        return [sums]
     splits = [(4, math.prod(shape[:axis]), size, -1) for axis, size in enumerate(shape)]
     return [np.einsum("sijk->sj", sums.reshape(split)) for split in splits]

@@ -44,33 +44,39 @@ class Buckets:
             return cls(np.empty(0), np.empty(0, np.int64), moments)
         half = KEYS // 2
         ascending = np.concatenate([key_counts[: half - 1 : -1], key_counts[:half]])
-        used = np.flatnonzero(ascending != 0)
-        first, last = used[0], used[-1] + 1
-        with np.errstate(over="ignore"):
-            edges = (_key_edges()[first : last + 1] + center) * unit
-        below = np.concatenate([[0], np.cumsum(ascending[first:last], dtype=np.int64)])
+        (used,) = (ascending != 0).nonzero()
+        first, last = int(used[0]), int(used[-1]) + 1
+        edges = _key_edges()[first : last + 1] + center
+        if unit != 1:
+            with np.errstate(over="ignore"):
+                edges *= unit
+        below = np.zeros(len(edges), np.int64)
+        np.add.accumulate(ascending[first:last], out=below[1:], dtype=np.int64)
         return cls._coarsened(edges, below, moments)
 
     @classmethod
     def _coarsened(
         cls, edges: NDArray[np.float64], below: NDArray[np.int64], moments: Moments
     ) -> "Buckets":
-        """Merge neighbours, given the number of values below each edge."""
+        """Merge neighbours, given the number of values below each edge. It changes ``edges``."""
         low, high = moments.minimum, moments.maximum
-        edges = np.minimum(np.maximum(edges, low), high)
-        edges[-1] = high
-        shares, widths = _targets()
+        edges[: edges.searchsorted(low)] = low
+        edges[min(int(edges.searchsorted(high)), len(edges) - 1) :] = high
+        shares, widths, rests = _targets()
         # Both edges of the bucket at each share keep the percentiles, spikes and gaps. Edges at
         # even widths keep the shape in the Histograms tab, which draws 30 equal bins.
-        after = np.searchsorted(below, shares * below[-1])
-        even = np.searchsorted(edges, low * (1 - widths) + high * widths)
+        after = below.searchsorted(np.ceil(shares * below[-1]).astype(np.int64))
+        even = edges.searchsorted(low * rests + high * widths)
         keep = np.zeros(len(edges) + 1, bool)
-        keep[after] = keep[after - 1] = keep[even] = keep[len(edges) - 1] = True
-        kept = np.flatnonzero(keep[1:-1]) + 1
-        kept = kept[np.append(edges[kept[:-1]] < edges[kept[1:]], True)]
-        counts = below[kept]
-        counts[1:] -= below[kept[:-1]]
-        return cls(np.concatenate([[low], edges[kept]]), counts, moments)
+        keep[after] = keep[after - 1] = keep[even] = keep[0] = keep[len(edges) - 1] = True
+        (kept,) = keep[:-1].nonzero()
+        edges, below = edges[kept], below[kept]
+        # Of equal edges the last stays, and the first of all.
+        keep = np.ones(len(kept), bool)
+        np.less(edges[1:-1], edges[2:], out=keep[1:-1])
+        edges, below = edges[keep], below[keep]
+        edges[0], below[0] = low, 0
+        return cls(edges, below[1:] - below[:-1], moments)
 
     def scaled(self, factor: float) -> "Buckets":
         return Buckets(self.edges * factor, self.counts, self.moments.scaled(factor))
@@ -111,6 +117,7 @@ def _key_edges() -> NDArray[np.float64]:
 
 
 @cache
-def _targets() -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _targets() -> tuple[NDArray[np.float64], ...]:
     shares = np.concatenate([_DRAWN, (np.arange(_EVEN_SHARES) + 0.5) / _EVEN_SHARES])
-    return shares, np.arange(1, _EVEN_WIDTHS) / _EVEN_WIDTHS
+    widths = np.arange(1, _EVEN_WIDTHS) / _EVEN_WIDTHS
+    return shares, widths, 1 - widths

@@ -12,10 +12,13 @@ Widen = Callable[[NDArray[Any]], Floats]
 
 CHUNK = 2**16
 PROBE_SIZE = 4096
+_FLOAT32 = np.dtype(np.float32)
 
 
 def widen(values: NDArray[Any]) -> Floats:
     """Convert to float32, or to float64 where that would lose digits."""
+    if values.dtype == _FLOAT32:
+        return values
     if values.dtype.kind == "c":
         return np.abs(values.astype(np.complex128))
     if values.dtype.kind in "OSUmM" or values.dtype.names:
@@ -56,4 +59,6 @@ class Flat:
 
     def sample(self, count: int) -> Floats:
         """A copy of the values at ``count`` scattered places."""
+        if self.size <= count:
+            return self._convert(self._values.copy())
         return self._convert(self._values[scattered(self.size, count)])

@@ -12,7 +12,7 @@ from .axes import axis_sums
 from .buckets import KEY_SHIFT, KEYS, Buckets, key_of
 from .flat import CHUNK, PROBE_SIZE, Flat, Floats, Widen, widen
 from .kernels import Pending
-from .median import lower_median
+from .median import LowerMedian
 from .moments import Moments
 from .summary import Summary
 
@@ -65,10 +65,11 @@ def summarize(
     measures: dict[str, Any] = {}
     with np.errstate(all="ignore"):
         if need.moments:
-            moments, buckets = _count(values, implicit_zeros, need.histogram)
+            median = LowerMedian(values, implicit_zeros) if need.median else None
+            moments, buckets = _count(values, implicit_zeros, need.histogram, median)
             measures.update(moments=moments, buckets=buckets)
-            if need.median and moments.size and not moments.nans:
-                measures["median"] = lower_median(values, implicit_zeros)
+            if median and moments.size and not moments.nans:
+                measures["median"] = median.value()
         if dense_shape is None:
             if need.axes and array.size:
                 measures["axes"] = axis_sums(np.atleast_1d(array), convert)
@@ -81,19 +82,23 @@ def summarize(
     return Summary(shape, is_complex=array.dtype.kind == "c", **measures)
 
 
-def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments, Buckets | None]:
+def _count(
+    values: Flat, implicit_zeros: int, histogram: bool, median: LowerMedian | None
+) -> tuple[Moments, Buckets | None]:
     sample = values.sample(CENTER_SAMPLE)
     unit = _unit(values) if sample.dtype == np.float64 else 1.0
     center = 0.0 if implicit_zeros > values.size else _center(sample) / unit
     is_around_zero = not center and sample.dtype == np.float32
     count = zeros = nans = positive_infinities = negative_infinities = 0
     minimum, maximum, total, squares = math.inf, -math.inf, 0.0, 0.0
-    key_counts = np.zeros(KEYS if histogram else 0, np.int64)
+    key_counts = None
     # One buffer serves every piece: fresh ones would cost more in page faults than the sums do.
     scratch = np.empty(min(values.size, CHUNK))
 
     for chunk in values:
-        low, high = float(chunk.min()), float(chunk.max())
+        low, high = _extremes(chunk)
+        if median:
+            median.see(chunk)
         if not (math.isfinite(low) and math.isfinite(high)):
             nans += int(np.count_nonzero(np.isnan(chunk)))
             positive_infinities += int(np.count_nonzero(chunk == np.inf))
@@ -101,7 +106,7 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
             chunk = chunk[np.isfinite(chunk)]
             if not chunk.size:
                 continue
-            low, high = float(chunk.min()), float(chunk.max())
+            low, high = _extremes(chunk)
         count += chunk.size
         minimum, maximum = min(minimum, low), max(maximum, high)
         offsets = scratch[: chunk.size]
@@ -121,8 +126,8 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
             narrow = chunk if is_around_zero else offsets.astype(np.float32)
             keys = np.right_shift(narrow.view(np.uint32), KEY_SHIFT, out=offsets.view(np.int64))
             tally = np.bincount(keys, minlength=KEYS)
-            key_counts += tally
             may_have_zeros &= not is_around_zero or bool(tally[0] or tally[KEYS // 2])
+            key_counts = tally if key_counts is None else np.add(key_counts, tally, out=key_counts)
         if may_have_zeros:
             zeros += int(np.count_nonzero(chunk == 0))
 
@@ -132,14 +137,24 @@ def _count(values: Flat, implicit_zeros: int, histogram: bool) -> tuple[Moments,
         moments += Moments.of_zeros(implicit_zeros)
     if not histogram:
         return moments, None
-    key_counts[key_of(-center)] += implicit_zeros
+    if key_counts is None:
+        key_counts = np.zeros(KEYS, np.int64)
+    if implicit_zeros:
+        key_counts[key_of(-center)] += implicit_zeros
     return moments, Buckets.from_keys(key_counts, moments, center, unit)
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    return float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
 
 
 def _sums(values: NDArray[np.float64]) -> tuple[float, float]:
     """The sum of the values, and of their squares."""
-    pieces = (values[start : start + _DOT_LENGTH] for start in range(0, values.size, _DOT_LENGTH))
-    return float(values.sum()), float(sum(piece.dot(piece) for piece in pieces))
+    squares = 0.0
+    for start in range(0, values.size, _DOT_LENGTH):
+        piece = values[start : start + _DOT_LENGTH]
+        squares += float(piece.dot(piece))
+    return float(np.add.reduce(values)), squares
 
 
 def _sums_by_row(values: Floats) -> tuple[float, float]:
@@ -154,9 +169,10 @@ def _sums_by_row(values: Floats) -> tuple[float, float]:
 
 def _center(sample: Floats) -> float:
     """A rough median, or zero when the values lie around zero anyway."""
-    finite = np.sort(sample[np.isfinite(sample)])
+    finite = sample[np.isfinite(sample)]
     if not finite.size:
         return 0.0
+    finite.sort()
     median, tenth = float(finite[finite.size // 2]), finite.size // 10
     spread = float(finite[-1 - tenth]) - float(finite[tenth])
     return median if abs(median) > spread / 2 else 0.0

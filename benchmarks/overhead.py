@@ -20,6 +20,9 @@ from comparison import cpu_seconds
 from overhead_runs import FRAMEWORKS, MODELS
 
 WARM_UP_STEPS = 3
+# Left alone, glibc gives freed tensors back to the system, more often in one process than in its
+# twin. The page faults that follow are worth 5% of a run either way.
+STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
 
 def train(framework: str, model: str, lengths: list[int], barrier, is_watched: bool) -> list[float]:
@@ -59,6 +62,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--control", action="store_true")
     given = parser.parse_args()
+    os.environ.update(STEADY_MALLOC)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for model in given.models:

@@ -81,14 +81,16 @@ class TorchKernels:
     def keep(self, number: Any) -> Any:
         if type(number) is float:
             return number
-        if not isinstance(number, Tensor):
-            return NumpyKernels().keep(number)
+        if type(number) is not Tensor:
+            if not isinstance(number, Tensor):
+                return NumpyKernels().keep(number)
+            held: Any = number
+            number = internals.plain(held.to_local() if internals.is_dtensor(held) else held)
         if number.is_cpu and type(number) is Tensor and "cpu" not in self._batched_on:
-            return number.item() if number.numel() == 1 else number.detach().double().mean().item()
-        held: Any = number
-        tensor = internals.plain(held.to_local() if internals.is_dtensor(held) else held)
-        wide = tensor if tensor.dtype == torch.float64 else tensor.float()
-        return wide.mean()
+            # Unlike item, tolist does not go through the dispatcher.
+            return number.detach().double().mean().item() if number.ndim else number.tolist()
+        wide = torch.float64 if number.dtype == torch.float64 else torch.float32
+        return number.detach().mean(dtype=wide)
 
     def transfer(self, arrays: Sequence[Any]) -> Sequence[Any]:
         on_host = list(arrays)

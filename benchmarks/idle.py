@@ -6,6 +6,7 @@ tiny, but its step still leaves the processor's caches cold, which is most of th
 
 import tempfile
 import time
+from functools import wraps
 from importlib import import_module
 from statistics import median, quantiles
 
@@ -26,16 +27,30 @@ class Clock:
     def __init__(self) -> None:
         self.total = 0.0
 
-    def wrap(self, owner: type, name: str, sign: int = 1) -> None:
-        method = getattr(owner, name)
+    def wrap(self, owner: type, name: str) -> None:
+        setattr(owner, name, self.timed(getattr(owner, name), 1))
 
+    def stop_during_keras_steps(self, owner: type) -> None:
+        """Keras builds both its own function and the one that also returns the loss."""
+        make = owner.make_train_function
+
+        def make_timed(model, force=False):
+            before = model.train_function
+            make(model, force)
+            if model.train_function is not before:
+                model.train_function = self.timed(model.train_function, -1)
+
+        owner.make_train_function = make_timed
+
+    def timed(self, method, sign: int):
+        @wraps(method)
         def timed(*args, **kwargs):
             began = time.perf_counter()
             result = method(*args, **kwargs)
             self.total += sign * (time.perf_counter() - began)
             return result
 
-        setattr(owner, name, timed)
+        return timed
 
 
 def start_clock(framework: str) -> Clock:
@@ -51,10 +66,7 @@ def start_clock(framework: str) -> Clock:
         for hook in HOOKS[family]:
             clock.wrap(adapter.callback.KerasCallback, hook)
         clock.wrap(adapter.tap.Tap, "__call__")
-        if framework == "keras-torch":
-            clock.wrap(keras.Model, "train_step", -1)
-        else:
-            clock.wrap(type(adapter.backends.current_backend()), "call", -1)
+        clock.stop_during_keras_steps(keras.Model)
     else:
         for hook in HOOKS[family]:
             clock.wrap(adapter.VitalsCallback, hook)

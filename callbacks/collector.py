@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from .needs import NUMBER_KINDS, TENSOR_KINDS, Kind, Need
 from .schedule import Source
 from .stats.kernels import Kernels, Pending
@@ -32,17 +34,18 @@ class _Offer:
 
 
 class Collector:
-    """Gathers the offers of one step, and the tracked numbers of many."""
+    """Gathers the offers of one step, and the tracked numbers of many.
+
+    Attributes:
+        tracked: The name, step and value of each number that waits for the next transfer.
+    """
 
     def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
+        self.kernels = kernels
         self._offers: list[_Offer] = []
-        self._tracked: list[tuple[str, int, Any]] = []
         self._without_gradient: dict[str, list[str]] = {}
         self.offered: dict[Source, set[str]] = {}
-
-    def track(self, name: str, step: int, value: Any) -> None:
-        self._tracked.append((name, step, self._kernels.keep(value)))
+        self.tracked: list[tuple[str, int, Any]] = []
 
     def add(
         self,
@@ -58,10 +61,10 @@ class Collector:
         fresh = {name: value for name, value in values.items() if name not in seen}
         present = {name: value for name, value in fresh.items() if value is not None}
         if kind in TENSOR_KINDS:
-            pending = self._kernels.reduce(present, need)
+            pending = self.kernels.reduce(present, need)
         elif kind in NUMBER_KINDS:
             pending = Pending(
-                [self._kernels.keep(value) for value in present.values()],
+                [self.kernels.keep(value) for value in present.values()],
                 lambda arrays: dict(zip(present, map(float, arrays), strict=True)),
             )
         else:
@@ -69,7 +72,7 @@ class Collector:
         if kind == "gradients":
             missing = self._without_gradient.setdefault(model, [])
             missing.extend(name for name in fresh if name not in present)
-        kept_scale = None if scale is None else self._kernels.keep(scale)
+        kept_scale = None if scale is None else self.kernels.keep(scale)
         self._offers.append(_Offer(source, pending, kept_scale, traits))
         self.offered.setdefault(source, seen).update(fresh)
 
@@ -85,18 +88,20 @@ class Collector:
 
     def collect(self) -> Collected:
         """Move everything to the host in one transfer."""
-        offers, tracked = self._offers, self._tracked
+        offers, tracked = self._offers, self.tracked
         collected = Collected(without_gradient=self._without_gradient)
         self.discard()
-        self._tracked = []
+        self.tracked = []
 
         arrays = [value for _, _, value in tracked]
         for offer in offers:
             arrays += [1.0 if offer.scale is None else offer.scale, *offer.pending.arrays]
-        on_host = iter(self._kernels.transfer(arrays))
+        on_host = iter(self.kernels.transfer(arrays))
 
-        for (name, step, _), value in zip(tracked, on_host, strict=False):
-            collected.history.setdefault(name, []).append((step, float(value)))
+        with np.errstate(all="ignore"):
+            for (name, step, _), value in zip(tracked, on_host, strict=False):
+                total = value.astype(float).sum() if getattr(value, "ndim", 0) else value
+                collected.history.setdefault(name, []).append((step, float(total)))
         for offer in offers:
             values = _finish(offer, on_host)
             collected.data.setdefault(offer.source, {}).update(values)

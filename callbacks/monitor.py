@@ -11,6 +11,9 @@ An adapter calls, for each fit::
         end_epoch(metrics)
     close(error)
 
+Most steps lie before `next_due`. They run on caches that the step has emptied, where each call
+costs a microsecond, so an adapter may just add 1 to ``step`` and `track` their numbers.
+
 No method raises for a fault in monitoring unless ``strict`` is set. What does pass through is a
 `FindingError` under ``on_finding="raise"``, and any error of the user's own ``on_finding``.
 """
@@ -43,7 +46,10 @@ class Monitor:
 
     Attributes:
         step: The training batch that is running, or that ran last.
+        next_due: Steps before this one have nothing to serve, unless they end an epoch.
         is_open: Whether a fit is running.
+        is_idle: Whether this step began with nothing wanted, so an adapter can skip its offers.
+        should_stop: Whether the adapter should end training now. All ranks say so at one step.
     """
 
     def __init__(
@@ -54,8 +60,9 @@ class Monitor:
         on_finding: OnFinding = "warn",
         strict: bool = False,
     ) -> None:
-        self.step = 0
-        self.is_open = False
+        self.step = self.next_due = 0
+        self.is_open = self.should_stop = False
+        self.is_idle = True
         self._selection = selection or Selection()
         self._on_finding = on_finding
         self._schedule = Schedule([writer for writer in writers if writer.every is not None])
@@ -69,16 +76,6 @@ class Monitor:
     @property
     def findings(self) -> list[Finding]:
         return self._reporter.findings
-
-    @property
-    def should_stop(self) -> bool:
-        """Whether the adapter should end training now. All ranks say so at the same step."""
-        return bool(self._team or self._reporter.fatal) and self._fatal() is not None
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether nothing at all is wanted in this step, so that an adapter can skip its offers."""
-        return not (self._schedule.wanted or (self._team and self._team.agenda))
 
     def open(
         self,
@@ -106,21 +103,26 @@ class Monitor:
             self._schedule.rewind(resumed_at)
             self._reporter.rewind(resumed_at)
         self._crew.start(self.step, models, open_sink, None if cluster is None else cluster.rank)
+        self.should_stop = self._fatal() is not None
 
     def begin_step(self, step: int | None = None, *, ends_epoch: bool = False) -> None:
         """Begin the next batch. ``ends_epoch`` lets cadence by epoch sample its last batch."""
         self.step = self.step + 1 if step is None else step
-        self._schedule.advance(self.step)
+        if self.step < self.next_due and not ends_epoch:
+            return
+        self._catch_up()
         if ends_epoch and not self._epoch_is_counted:
             self._epoch_is_counted = True
             self._schedule.end_epoch()
         if self._team:
             with self._talking():
                 self._team.begin(self.step, ends_epoch, lambda: together(self._schedule.due))
+        self.is_idle = not (self._schedule.wanted or (self._team and self._team.agenda))
 
     def withdraw_step(self) -> None:
         """Take back a `begin_step` whose batch did not come."""
         self.step -= 1
+        self.next_due = 0
         self._collector.discard()
         self._schedule.retreat(self.step)
 
@@ -189,29 +191,40 @@ class Monitor:
         if self._team:
             self._team.collector.retract(source(kind, model))
 
-    def track(self, name: str, value: Any) -> None:
-        """Keep one number of this step, to be read with the next sample."""
+    def track(self, name: str, value: Any, *, is_ours: bool = False) -> None:
+        """Keep one number of this step, to be read with the next sample.
+
+        One that ``is_ours`` needs no copy: it cannot change, and the kernels can transfer it as it
+        is. It may be a small array, whose sum is then the number.
+        """
         if value is not None and self._crew.histories:
+            collector = self._collector
             try:
-                self._collector.track(name, self.step, value)
+                kept = value if is_ours else collector.kernels.keep(value)
+                collector.tracked.append((name, self.step, kept))
             except Exception as error:
                 writers = [slot.writer for slot in self._crew.histories]
                 self._crew.fail(f"Reading {name} failed", writers, error)
 
     def end_step(self) -> None:
         """Serve the writers whose needs are met."""
+        if self.step < self.next_due:
+            return
+        schedule = self._schedule
         if self._team and self._team.is_meeting:
             self._meet(self._team)
-        elif self._schedule.due:
-            self._serve(self._schedule.due)
-        else:
-            return
-        self._raise_if_asked()
+            self._heed_findings()
+        elif schedule.due:
+            self._serve(schedule.due)
+            self._heed_findings()
+        if self.is_open and not (self._team or schedule.due):
+            self.next_due, self.is_idle = schedule.next_step(schedule.slots), True
 
     def end_epoch(
         self, metrics: Mapping[str, Any], offer: Callable[[], None] | None = None
     ) -> None:
         """End an epoch. ``offer`` offers what is valid between steps, such as the weights."""
+        self._catch_up()
         if not self._epoch_is_counted:
             self._schedule.end_epoch()
         self._epoch_is_counted = False
@@ -224,13 +237,13 @@ class Monitor:
     def serve_between_steps(self) -> None:
         """Serve what was offered after a step had ended, such as a validation batch."""
         self._serve(self._schedule.due)
-        self._raise_if_asked()
+        self._heed_findings()
 
     def close(self, error: BaseException | None = None) -> None:
         """End a fit and drain the logs. It is safe to call again."""
         if not self.is_open:
             return
-        self.is_open = False
+        self.is_open, self.is_idle, self.next_due = False, True, 0
         cluster, self._cluster, self._team = self._cluster, None, None
         try:
             if cluster is not None:
@@ -241,7 +254,7 @@ class Monitor:
             self._collector = Collector(NumpyKernels())
             self._crew.finish(self.step)
         if error is None:
-            self._raise_if_asked()
+            self._heed_findings()
 
     def say(self, message: str) -> None:
         """Tell the user, once, what cannot be measured or is only approximate."""
@@ -256,6 +269,11 @@ class Monitor:
     def guard(self, problem: str) -> AbstractContextManager[None]:
         """Turn an error into one warning that opens with ``problem``, unless ``strict``."""
         return self._crew.guard(problem)
+
+    def _catch_up(self) -> None:
+        """Tell the schedule of the steps that passed it by. `end_step` looks ahead again."""
+        self.next_due = 0
+        self._schedule.advance(self.step)
 
     def _serve(self, slots: Sequence[Slot], reports: Sequence[Report] = ()) -> None:
         ready = [slot for slot in slots if slot.is_met_by(self._collector.offered)]
@@ -311,8 +329,10 @@ class Monitor:
         is_free = self._cluster is None or self._on_finding == "raise"
         return self._reporter.fatal if is_free else None
 
-    def _raise_if_asked(self) -> None:
-        if self._on_finding == "raise" and (fatal := self._fatal()):
+    def _heed_findings(self) -> None:
+        fatal = self._fatal()
+        self.should_stop = fatal is not None
+        if fatal is not None and self._on_finding == "raise":
             error = FindingError(fatal)
             self.close(error)
             raise error

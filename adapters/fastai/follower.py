@@ -20,6 +20,7 @@ class FitFollower(CallbackBase):
 
     learn: Any
     _current_batch: Callable[[], tuple[Any, Any, Any]]
+    _observer: Observer | None = None
 
     def _begin_fit(self, resumed_at: int | None) -> None:
         open_fit(self._open, type(self).__name__, {}, resumed_at=resumed_at)
@@ -27,8 +28,8 @@ class FitFollower(CallbackBase):
     def _begin_training(self) -> None:
         """An epoch's training is about to begin, and no loader is being read."""
 
-    def _begin_batch(self, ends_epoch: bool) -> None:
-        self._monitor.begin_step(ends_epoch=ends_epoch)
+    def _begin_batch(self) -> None:
+        """The Monitor has begun a step. One before its ``next_due`` need not be reported."""
 
     def _before_update(self) -> None:
         """The gradients are unscaled, accumulated and not yet clipped."""
@@ -49,7 +50,6 @@ class FitFollower(CallbackBase):
 class ModelFollower(FitFollower):
     """Also offers the model's tensors and batches."""
 
-    _observer: Observer | None = None
     _is_critic_step = False
 
     def _models(self) -> dict[str, nn.Module]:
@@ -66,8 +66,7 @@ class ModelFollower(FitFollower):
         if host.has_master_weights(self.learn):
             self._observer.do_without_parameters(_HALF_PRECISION_COPIES)
 
-    def _begin_batch(self, ends_epoch: bool) -> None:
-        super()._begin_batch(ends_epoch)
+    def _begin_batch(self) -> None:
         if self._observer:
             self._observer.begin_step()
             # A GAN's critic gets the batch the other way round, and its mode flips before the end.

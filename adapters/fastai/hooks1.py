@@ -42,7 +42,8 @@ class Hooks(FitFollower, Callback):
     def on_batch_begin(self, train: bool, num_batch: int, **_: Any) -> None:
         if train and self._monitor.is_open:
             batches = len(self.learn.data.train_dl) if self.learn else None
-            self._begin_batch(ends_epoch=num_batch + 1 == batches)
+            self._monitor.begin_step(ends_epoch=num_batch + 1 == batches)
+            self._begin_batch()
 
     def on_backward_end(self, skip_step: bool, **_: Any) -> None:
         if self._monitor.is_open and not skip_step:

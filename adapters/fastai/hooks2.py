@@ -19,6 +19,12 @@ class Hooks(FitFollower, core.Callback):
     _nested_fits = 0
     _has_trained = False
 
+    def __call__(self, event_name: str) -> Any:
+        # fastai would look for each missing method on the learner too, and then on the model.
+        if hasattr(type(self), event_name) or event_name in vars(self):
+            return super().__call__(event_name)
+        return None
+
     def before_fit(self) -> None:
         self._nested_fits += self._monitor.is_open
         _CrashGuard.install(self.learn)
@@ -36,25 +42,29 @@ class Hooks(FitFollower, core.Callback):
         self._begin_training()
 
     def before_batch(self) -> None:
-        learn = self.learn
-        if learn.training and self._is_following():
-            self._begin_batch(ends_epoch=learn.iter + 1 == learn.n_iter)
+        learn, monitor = self.learn, self._monitor
+        if learn.training and monitor.is_open and not self._nested_fits:
+            monitor.begin_step(ends_epoch=learn.iter + 1 == learn.n_iter)
+            if monitor.step >= monitor.next_due:
+                self._begin_batch()
 
     def before_step(self) -> None:
-        if self._is_following():
+        if not self._monitor.is_idle and self._is_following():
             self._before_update()
 
     def after_batch(self) -> None:
-        learn = self.learn
-        if not self._is_following():
+        learn, monitor = self.learn, self._monitor
+        if self._nested_fits or not monitor.is_open:
             return
         if not learn.training:
             if vars(learn).get("dl") is learn.dls.valid and "gather_preds" not in vars(learn):
                 self._end_validation_batch()
-            return
-        self._end_batch(vars(learn).get("loss"))
-        if self._monitor.should_stop:
-            raise core.CancelFitException
+        elif monitor.step >= monitor.next_due:
+            self._end_batch(vars(learn).get("loss"))
+            if monitor.should_stop:
+                raise core.CancelFitException
+        elif (observer := self._observer) is not None:
+            observer.track(vars(learn).get("loss"))
 
     def after_epoch(self) -> None:
         if self._is_following() and self._has_trained:

@@ -1,5 +1,6 @@
 """The two callbacks. Keras's hooks only open and close a fit, and arm the tap for each step."""
 
+from threading import get_ident
 from typing import Any
 
 import keras
@@ -13,7 +14,7 @@ from .fit import Fit
 from .keras2 import Keras2Fit
 from .sampling import SampledFit
 from .tap import Tap
-from .unseen import BatchHooks, Logs
+from .unseen import Logs
 
 
 class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callback):
@@ -23,7 +24,6 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
         super()._configure(*args, **kwargs)
         self._fit: Fit | None = None
         self._tap: Tap | None = None
-        self._hooks: BatchHooks | None = None
         self._epoch_starts: dict[int, int] = {}
 
     @property
@@ -44,24 +44,28 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
         self._epoch_starts[epoch] = self._monitor.step
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        self._settle()
-        fit = self._fit if self._fit is not None and self._monitor.is_open else self._enter(0)
-        self._tap = Tap.arm(fit) if isinstance(fit, SampledFit) else None
-        if self._hooks is not None:
-            self._hooks.begin(batch)
+        fit = self._fit
+        if fit is not None and fit.unseen is not None:
+            self._settle()
+        if fit is None or not self._monitor.is_open:
+            fit = self._enter(0)
+        fit.unseen = batch, get_ident()
+        if self._tap is not None:
+            self._tap = self._tap.arm()
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        hooks, tap = self._hooks, self._tap
-        if hooks is not None and (tap is None or tap.is_armed) and hooks.end(batch, logs):
-            self._settle()
+        if (fit := self._fit) is not None and (unseen := fit.unseen) is not None:
+            fit.batch_ends.note(batch, logs)
+            if unseen[1] == get_ident():
+                self._settle()
 
     def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
         if isinstance(self._fit, SampledFit) and self._fit.wants_valid_batch():
             validation.arm(self._fit)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        if isinstance(self._fit, Keras2Fit) and self._hooks is not None:
-            self._hooks.forget()  # A batch that began there and did not end never came.
+        if isinstance(self._fit, Keras2Fit):
+            self._fit.unseen = None  # A batch that began there and did not end never came.
         self._settle()
         if self._fit is not None:
             self._fit.end_epoch(logs or {})
@@ -73,21 +77,20 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
 
     def _settle(self) -> None:
         """Count the batches that have run, unless the tap has."""
-        fit, hooks, tap = self._fit, self._hooks, self._tap
-        if fit is None or hooks is None or not (tap is None or tap.is_armed):
+        fit = self._fit
+        if fit is None or fit.unseen is None:
             return
-        if tap is not None:
-            tap.disarm()
-        count, logs = hooks.take(fit.batches_per_execution)
-        if count:
-            fit.pass_unseen(count, logs)
+        if self._tap is not None:
+            self._tap.disarm()
+        (first, _), fit.unseen = fit.unseen, None
+        fit.pass_unseen(*fit.batch_ends.take(first, fit.batches_per_execution))
 
     def _enter(self, epoch: int) -> Fit:
         model = internals.unsynced_model(self)
         if model is None:
             raise RuntimeError("call set_model(model) before the callback's other hooks")
         length = (self.params or {}).get("steps")
-        self._hooks, self._tap = BatchHooks(), None
+        self._tap = None
         resumed_at = self._resumed_at(model, epoch, length)
         if not isinstance(model, keras.Model):
             from .backends.tensorflow_kernels import TensorFlowKernels
@@ -100,6 +103,7 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
         cadences = [writer.every for writer in self._options.get("writers", ())]
         by_epoch = "epoch" in [*cadences, *self._options.values()]
         self._fit = SampledFit(monitor, model, length, backend, networks, by_epoch)
+        self._tap = Tap(self._fit, None)
         return self._fit
 
     def _resumed_at(self, model: Any, epoch: int, length: int | None) -> int | None:
@@ -114,7 +118,7 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
 
     def _leave(self, error: BaseException | None = None) -> None:
         fit, tap = self._fit, self._tap
-        self._fit = self._tap = self._hooks = None
+        self._fit = self._tap = None
         if tap is not None:
             tap.disarm()
         if fit is not None:

@@ -8,6 +8,8 @@ import numpy as np
 from trainvitals.callbacks.monitor import Monitor
 from trainvitals.callbacks.needs import Kind
 
+from .unseen import BatchEnds
+
 _MOST_ENTRIES = 100
 
 
@@ -17,6 +19,7 @@ class Fit:
     Attributes:
         length: The batches in an epoch, where that is known.
         done: The batches of this epoch so far.
+        unseen: The batch that has begun and the thread that began it, until the batch is counted.
     """
 
     #: Why steps may pass by with nothing but their logs.
@@ -26,6 +29,8 @@ class Fit:
         self.monitor, self.model = monitor, model
         self.length = length
         self.done = 0
+        self.unseen: tuple[int, int] | None = None
+        self.batch_ends = BatchEnds()
         self._is_blind = self._is_in_step = False
 
     @property
@@ -55,7 +60,9 @@ class Fit:
         self.begin(count)
         self.go_blind(self.UNSEEN)
         self.offer_weights()
-        self.offer_losses({"loss": logs["loss"]} if logs and "loss" in logs else {})
+        loss = logs.get("loss") if logs else None
+        self.monitor.track("train_loss", loss)
+        self.offer_losses({} if loss is None else {"loss": loss})
         self.monitor.offer("learning_rates", self._learning_rates)
         self.end()
 
@@ -79,11 +86,9 @@ class Fit:
 
     def offer_losses(self, losses: Mapping[str, Any]) -> None:
         main = "loss" if "loss" in losses else "total_loss"
-        self.monitor.track("train_loss", losses.get(main))
-        if not self.monitor.is_idle:
-            # The prefix keeps a batch's figure apart from the epoch's mean of the same name.
-            named = {f"train_{'loss' if n == main else n}": loss for n, loss in losses.items()}
-            self.monitor.offer("metrics", lambda: named)
+        # The prefix keeps a batch's figure apart from the epoch's mean of the same name.
+        named = {f"train_{'loss' if n == main else n}": loss for n, loss in losses.items()}
+        self.monitor.offer("metrics", lambda: named)
 
     def offer_weights(self) -> None:
         """Offer the weights between steps."""

@@ -52,6 +52,8 @@ class SampledFit(Fit):
         self.records = bool(self._sources) or any(map(monitor.needs, numbers))
         self._first_step = monitor.step
         self._has_seen_update = False
+        # What such a step returns are plain tensors, which nothing can change.
+        self._is_traced = backend.traces and not (backend.is_eager(model) or model.run_eagerly)
 
     def wants_sample(self) -> bool:
         """Whether this step must be run on its own, with its batch in hand."""
@@ -115,29 +117,36 @@ class SampledFit(Fit):
 
     def end_recorded(self, logs: Any, state: State, seen: Seen | None, shown: Shown | None) -> None:
         """Offer what every step gives, and end it."""
-        monitor = self.monitor
-        is_idle = monitor.is_idle
-        if not is_idle:
+        if self.records:
+            self.track(logs, seen)
+        if not self.monitor.is_idle:
             self._offer_variables("weights", state)
             self._structure.offer(state)
             if shown is not None:
                 self.offer_batch("train_batch", *shown)
-        if self.records:
-            seen = seen or {"losses": {}, "updates": {}}
-            losses, updates = seen["losses"], seen["updates"]
-            if "loss" not in losses and isinstance(logs, dict):  # A step may keep no tracker.
-                losses = {**{n: value for n, value in logs.items() if "loss" in n}, **losses}
-            self.offer_losses(losses)
-            monitor.track("first_weights", seen.get("sentinel"))
-            for update in updates.values():
-                self._has_seen_update = True
-                if "scale" in update:
-                    monitor.track("loss_scale", update["scale"])
-                    break
-            if not is_idle:
+            if self.records:
+                self.offer_losses(_losses(logs, seen))
+                updates = seen["updates"] if seen else {}
                 rates = partial(learning_rates, self.model, self.backend, state, updates)
-                monitor.offer("learning_rates", rates)
+                self.monitor.offer("learning_rates", rates)
         self.end()
+
+    def track(self, logs: Any, seen: Seen | None) -> None:
+        """Keep the numbers that every step gives."""
+        monitor, is_ours = self.monitor, self._is_traced
+        if seen is not None and "loss" in seen["losses"]:
+            monitor.track("train_loss", seen["losses"]["loss"], is_ours=is_ours)
+        else:
+            losses = _losses(logs, seen)
+            monitor.track("train_loss", losses.get("loss", losses.get("total_loss")))
+        if seen is None:
+            return
+        monitor.track("first_weights", seen.get("sentinel"), is_ours=is_ours)
+        for update in seen["updates"].values():
+            self._has_seen_update = True
+            if "scale" in update:
+                monitor.track("loss_scale", update["scale"], is_ours=is_ours)
+                break
 
     def offer_weights(self) -> None:
         kinds: tuple[Kind, ...] = ("weights", *WHOLE_KINDS)
@@ -175,3 +184,10 @@ class SampledFit(Fit):
         read = self.backend.reader(self.model, state)
         variables = network.variables.items()
         return {path: read(v) for path, v in variables if v.trainable or not trainable_only}
+
+
+def _losses(logs: Any, seen: Seen | None) -> dict[str, Any]:
+    losses = seen["losses"] if seen else {}
+    if "loss" not in losses and isinstance(logs, dict):  # A step may keep no tracker.
+        return {**{name: value for name, value in logs.items() if "loss" in name}, **losses}
+    return losses

@@ -1,4 +1,4 @@
-"""Stands in for ``model.train_function`` for exactly one call.
+"""Stands in for ``model.train_function`` for one call at a time.
 
 ``fit`` looks that attribute up at every step, just after ``on_train_batch_begin``. Ending the
 step here rather than in ``on_train_batch_end`` has three gains: Keras need not wait for the device
@@ -6,6 +6,7 @@ to make floats of the logs, an error in the step is seen, and other callbacks fi
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from .backends.base import Feed, State
@@ -19,34 +20,33 @@ _PREVIEW_REACH = 8
 
 
 class Tap:
-    """Serves all of our callbacks on a model, since a step can run only once.
+    """Serves all of our callbacks on a model, since a step can run only once."""
 
-    Attributes:
-        is_armed: Whether it still waits for its call.
-    """
-
-    def __init__(self, fit: SampledFit) -> None:
-        self._model, self._backend = fit.model, fit.backend
+    def __init__(self, fit: SampledFit, function: Any) -> None:
+        self._model, self._backend, self._function = fit.model, fit.backend, function
         self._attributes = vars(fit.model)
-        self._function = self._attributes["train_function"]
-        self._history = self._attributes.get("history")
-        self._fits = [fit]
+        self._history: Any = None
+        self._fit = fit
+        self._fits: tuple[SampledFit, ...]
+        self._fits = self._alone = (fit,)
         self._state: State = None
-        self.is_armed = True
 
-    @classmethod
-    def arm(cls, fit: SampledFit) -> "Tap | None":
-        attributes = vars(fit.model)
-        tap = attributes.get("train_function")
-        if isinstance(tap, Tap):
-            if not tap._is_stale() and fit not in tap._fits:
-                tap._fits.append(fit)
-                return tap
-            tap.disarm()
-        if attributes.get("train_function") is None:
-            return None
-        tap = attributes["train_function"] = cls(fit)
-        return tap
+    def arm(self) -> "Tap":
+        """Stand in for the next call, or join a tap that does. Give the tap to arm next time."""
+        attributes = self._attributes
+        function = attributes.get("train_function")
+        if function is self._function:
+            if function is not None:
+                self._fits, self._history = self._alone, attributes.get("history")
+                attributes["train_function"] = self
+            return self
+        if not isinstance(function, Tap):
+            return Tap(self._fit, function).arm()
+        if function._history is attributes.get("history") and self._fit not in function._fits:
+            function._fits += self._alone
+            return self
+        function.disarm()
+        return self.arm()
 
     def disarm(self) -> None:
         if self._attributes.get("train_function") is self:
@@ -54,14 +54,26 @@ class Tap:
 
     def __call__(self, *arguments: Any) -> Any:
         self.disarm()
-        self.is_armed = False
-        if self._is_stale():
+        for fit in self._fits:
+            fit.unseen = None
+        # Each fit gives the model a new history, so ours has then died between two hooks.
+        if self._attributes.get("history") is not self._history:
             return self._function(*arguments)
-        is_stateless = self._backend.is_stateless
+        fit, most = self._fit, self._model.steps_per_execution
+        monitor, is_stateless = fit.monitor, self._backend.is_stateless
         self._state = arguments[0] if is_stateless else None
         try:
-            most = self._model.steps_per_execution
-            logs = self._step(arguments[-1]) if most == 1 else self._steps(arguments[-1], most)
+            is_idle = monitor.step + 1 < monitor.next_due and fit.done + 1 != fit.length
+            if most != 1:
+                logs = self._steps(arguments[-1], most)
+            elif is_idle and self._fits is self._alone:
+                logs, seen = self._run(arguments[-1])
+                fit.done += 1
+                monitor.step += 1
+                if fit.records:
+                    fit.track(logs, seen)
+            else:
+                logs = self._step(arguments[-1])
             return (logs, self._state) if is_stateless else logs
         except BaseException as error:
             for fit in self._fits:
@@ -74,23 +86,19 @@ class Tap:
         finally:
             self._state = None
 
-    def _is_stale(self) -> bool:
-        """Whether its fit died between two hooks. Each fit gives the model a new history."""
-        return self._attributes.get("history") is not self._history
-
     def _step(self, feed: Feed) -> Any:
         is_sampled = False
         for fit in self._fits:
             fit.begin()
             is_sampled = is_sampled or fit.wants_sample()
-        if is_sampled and not self._recorder().obstacle:
+        if is_sampled and not self._recorder.obstacle:
             return self._sample(self._backend.take(feed, 1)[0])
         logs, seen = self._run(feed)
         return self._end(logs, seen)
 
     def _steps(self, feed: Feed, most: int) -> Any:
         """An execution in which a sample falls is run batch by batch."""
-        recorder, fit = self._recorder(), self._fits[0]
+        recorder, fit = self._recorder, self._fits[0]
         count, feed = self._backend.measure(feed, most)
         if count is None and fit.length is not None and fit.done + most <= fit.length:
             count = most
@@ -135,11 +143,12 @@ class Tap:
         return self._sample(batch)
 
     def _sample(self, batch: Any) -> Any:
-        step = SampledStep(self._fits, self._recorder(), self._state, batch)
+        step = SampledStep(self._fits, self._recorder, self._state, batch)
         with step.watching():
             logs, seen = self._run(self._backend.feed(batch), is_sampled=True)
         return self._end(logs, seen, step.finish(seen))
 
+    @cached_property
     def _recorder(self) -> Recorder:
         return Recorder.of(self._model, self._backend, self._function)
 
@@ -150,7 +159,7 @@ class Tap:
         if not records:
             logs, self._state = self._backend.call(self._function, self._state, feed)
             return logs, None
-        recorder = self._recorder()
+        recorder = self._recorder
         logs, self._state, seen = recorder.run(self._state, feed, is_sampled)
         if seen is None or recorder.hooks.error is not None:
             self._report(recorder)

@@ -49,7 +49,8 @@ class LightningCallback(CallbackBase, _Callback):
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         self._monitor.end_step()
-        self._stop_if_asked(trainer)
+        if self._monitor.should_stop:
+            trainer.should_stop = True
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         # The module's own hook, where it often logs the epoch's metrics, has yet to run.
@@ -82,14 +83,11 @@ class LightningCallback(CallbackBase, _Callback):
         if self._has_unreported_epoch:
             self._has_unreported_epoch = False
             self._end_epoch(trainer)
-            self._stop_if_asked(trainer)
+            if self._monitor.should_stop:
+                trainer.should_stop = True
 
     def _end_epoch(self, trainer: Any) -> None:
         self._monitor.end_epoch({})
-
-    def _stop_if_asked(self, trainer: Any) -> None:
-        if self._monitor.should_stop:
-            trainer.should_stop = True
 
     def _close(self, error: BaseException | None) -> None:
         self._monitor.close(error)

@@ -15,6 +15,7 @@ from .base import LightningCallback
 from .models import split
 
 _UNSUPPORTED_STRATEGIES = ("DeepSpeedStrategy", "FSDPStrategy", "XLAFSDPStrategy")
+_MAPPINGS = (dict, Mapping)  # The first is much quicker to test for.
 _NO_LOSS = (
     "training_step returns no loss, so metrics/train_loss and the findings about it are left out. "
     "Return one to get them."
@@ -41,6 +42,7 @@ class VitalsCallback(VitalsOptions, LightningCallback):
     _observer: Observer | None = None
     _prediction: PredictionTap | None = None
     _reported: Mapping[str, Any] = {}
+    _has_missed_loss = False
 
     def on_train_start(self, trainer: Any, pl_module: nn.Module) -> None:
         models, optimizers = split(pl_module, trainer.optimizers)
@@ -54,32 +56,38 @@ class VitalsCallback(VitalsOptions, LightningCallback):
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
-        super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
-        if self._observer:
+        monitor = self._monitor
+        monitor.begin_step(ends_epoch=batch_idx + 1 == trainer.num_training_batches)
+        if monitor.step >= monitor.next_due and self._observer:
             self._observer.begin_step()
-            if self._prediction or not self._monitor.is_idle:
-                self._tap_prediction("train_batch", pl_module)
+            self._tap_prediction("train_batch", pl_module)
 
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
-        if self._observer and not self._monitor.is_idle:
+        if not self._monitor.is_idle and self._observer:
             scale = internals.remaining_scale(self._observer.scaler, optimizer)
             self._observer.before_update(optimizer, scale)
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if not self._observer:
+        monitor, observer = self._monitor, self._observer
+        if observer is None:
             return
-        if self._prediction or not self._monitor.is_idle:
-            self._offer_batch("train_batch", batch, outputs)
-        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        loss = outputs.get("loss") if isinstance(outputs, _MAPPINGS) else outputs
         if loss is None and not pl_module.automatic_optimization:
-            if self._monitor.needs("history"):
-                self._monitor.say(_NO_LOSS)
+            if not self._has_missed_loss and monitor.needs("history"):
+                monitor.say(_NO_LOSS)
+            self._has_missed_loss = True
         elif loss is not None and trainer.accumulate_grad_batches != 1:
             loss = loss * trainer.accumulate_grad_batches  # Lightning has divided it.
-        self._observer.end_step(loss)
-        self._stop_if_asked(trainer)
+        if monitor.step < monitor.next_due:
+            observer.track(loss)
+            return
+        if self._prediction or not monitor.is_idle:
+            self._offer_batch("train_batch", batch, outputs)
+        observer.end_step(loss)
+        if monitor.should_stop:
+            trainer.should_stop = True
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0

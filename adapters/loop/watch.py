@@ -72,9 +72,14 @@ class Watch:
 
     def step(self, loss: Any = None, **metrics: Any) -> None:
         """Call this once at the end of each step. A ``MemoryCallback`` ignores the arguments."""
+        monitor = self._monitor
+        if self.is_active and monitor.step + 1 < monitor.next_due:
+            self.finished_steps += 1
+            monitor.step += 1
+            return
         self._check_active()
         self.finished_steps += 1
-        self._monitor.end_step()
+        monitor.end_step()
         self._carry_on()
 
     def epoch(self, **metrics: Any) -> None:

@@ -133,7 +133,6 @@ class Observer:
 
     def end_step(self, loss: Any, metrics: Mapping[str, Any] | None = None) -> None:
         monitor = self._monitor
-        monitor.track("train_loss", loss)
         if not monitor.is_idle:
             self._finish_forward()
             self._structure.offer_graphs()
@@ -143,11 +142,17 @@ class Observer:
             if monitor.wants("history") and self._has_whole_parameters:
                 with monitor.guard("Inspecting the model failed"):
                     self._sentinel = first_weights(self.models.values())
+        self.track(loss)
+        monitor.end_step()
+
+    def track(self, loss: Any) -> None:
+        """Keep the numbers that every step gives. A step before ``next_due`` needs no more."""
+        monitor = self._monitor
+        monitor.track("train_loss", loss)
         if self._sentinel is not None:
-            monitor.track("first_weights", self._sentinel())
+            monitor.track("first_weights", self._sentinel(), is_ours=True)
         if self.scaler is not None:
             monitor.track("loss_scale", internals.loss_scale(self.scaler))
-        monitor.end_step()
 
     def unhook(self) -> None:
         self._may_have_hooks = False

@@ -1,5 +1,6 @@
 """A cheap sign, at every step, of whether the update has made the weights NaN."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,17 +20,24 @@ def first_weights(models: Iterable[nn.Module]) -> Callable[[], Any] | None:
     """
     for model in models:
         for _, parameter in modules.each_parameter(model):
-            is_plain = type(parameter) is nn.Parameter and parameter.is_floating_point()
-            is_small = is_plain and 0 < parameter.numel() <= _MOST_VALUES
-            if is_small and parameter.requires_grad and parameter.is_contiguous():
-                return _reader(parameter.detach())
+            if can_serve(parameter) and parameter.requires_grad:
+                return summer(parameter)
     return None
 
 
-def _reader(values: torch.Tensor) -> Callable[[], Any]:
-    is_cpu = values.is_cpu
-    # The values are spread over the units, since one that was inactive gets no gradient.
+def can_serve(parameter: torch.Tensor) -> bool:
+    is_plain = type(parameter) is nn.Parameter and parameter.is_floating_point()
+    return is_plain and 0 < parameter.numel() <= _MOST_VALUES and parameter.is_contiguous()
+
+
+def summer(parameter: torch.Tensor) -> Callable[[], Any]:
+    """A function that gives a float on the CPU, and elsewhere launches one kernel."""
+    values, is_cpu = parameter.detach(), parameter.is_cpu
+    wide = torch.promote_types(values.dtype, torch.float32)
+    # The values are spread over rows and columns, since a unit that was inactive gets no gradient.
     stride = -(-values.numel() // _VALUES_READ_ON_THE_CPU)
+    while values.dim() > 1 and math.gcd(stride, values.shape[-1]) > 1:
+        stride += 1
     part = values.reshape(-1)[::stride] if is_cpu else values
     address = part.data_ptr()
 
@@ -37,6 +45,6 @@ def _reader(values: torch.Tensor) -> Callable[[], Any]:
         if part.data_ptr() != address:  # Offloading frees a parameter's storage under its views.
             return None
         # On the CPU, Python adds these up faster than torch dispatches a sum.
-        return sum(part.tolist()) if is_cpu else part.sum()
+        return sum(part.tolist()) if is_cpu else part.sum(dtype=wide)
 
     return read

@@ -39,8 +39,14 @@ class ModelWatch(Watch):
             loss: This batch's loss, unscaled. It stays on the device until a sample is due.
             **metrics: More numbers, which are written as ``metrics/<name>``.
         """
+        monitor = self._monitor
+        if self.is_active and monitor.step + 1 < monitor.next_due:
+            self.finished_steps += 1
+            self._observer.track(loss)
+            monitor.step += 1
+            return
         self._check_active()
-        if not self._monitor.is_idle:
+        if not monitor.is_idle:
             self._finish_sampled_step()
         self.finished_steps += 1
         self._observer.end_step(loss, metrics)

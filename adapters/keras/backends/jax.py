@@ -62,22 +62,16 @@ class JaxBackend(Backend):
     def variables_in(self, model: Any, state: State) -> Sequence[tuple[Any, Any]]:
         if state is None:  # Between steps, the variables hold their own values.
             return ()
-        groups = [model.trainable_variables, model.non_trainable_variables]
-        if len(state) == 4:  # A test step's state lacks the optimizer's variables.
-            groups.append(getattr(model.optimizer, "variables", []))
-        groups.append(model.metrics_variables)
-        return [
-            pair
-            for variables, values in zip(groups, state, strict=True)
-            for pair in zip(variables, values, strict=True)
-        ]
+        return list(_pairs(model, state))
 
     def reader(self, model: Any, state: State) -> Read:
         if state is None:
             return super().reader(model, state)
-        values = {id(variable): value for variable, value in self.variables_in(model, state)}
+        unread, values = _pairs(model, state), dict[int, Any]()
 
         def read(variable: Any) -> Any:
+            while id(variable) not in values and (pair := next(unread, None)):
+                values[id(pair[0])] = pair[1]
             # While the state holds a value, the variable would run its initializer to make one.
             value = values.get(id(variable))
             return variable.value if value is None else value
@@ -106,3 +100,13 @@ class JaxBackend(Backend):
 
     def obstacle(self, model: Any) -> str | None:
         return "it trains in several JAX processes" if jax.process_count() > 1 else None
+
+
+def _pairs(model: Any, state: State) -> Iterator[tuple[Any, Any]]:
+    """Each variable and its value. The optimizer's come first, as the rest walk every layer."""
+    trainable, non_trainable, *of_optimizer, of_metrics = state
+    for values in of_optimizer:  # A test step's state lacks them.
+        yield from zip(getattr(model.optimizer, "variables", []), values, strict=True)
+    yield from zip(model.trainable_variables, trainable, strict=True)
+    yield from zip(model.non_trainable_variables, non_trainable, strict=True)
+    yield from zip(model.metrics_variables, of_metrics, strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from trainvitals.adapters.torch import sentinel
 from trainvitals.adapters.torch.kernels import TorchKernels
 
 from .base import Backend, Feed, State
@@ -35,7 +36,11 @@ class TorchBackend(Backend):
 
     def copier(self, model: Any, variable: Any) -> Callable[[State], Any]:
         parameter = variable.value  # This runs at every step, and the property is slow.
-        return lambda _: parameter.detach().sum()
+        if not sentinel.can_serve(parameter):
+            return lambda _: parameter.detach().sum()
+        total, address = sentinel.summer(parameter), parameter.data_ptr()
+        # Moving or casting the model gives the parameter other storage than the one summed.
+        return lambda _: total() if parameter.data_ptr() == address else parameter.detach().sum()
 
     def unused_gradient(self, variable: Any) -> Any:
         return variable.value.grad

@@ -6,7 +6,7 @@ from typing import Literal
 
 from .alerts import warn
 from .events.async_writer import AsyncWriter
-from .records import Finding, Notice, Record, Withdrawal
+from .records import Finding, Notice, Record, Scalar, Withdrawal
 
 OnFinding = Literal["warn", "stop", "raise", "silent"] | Callable[[Finding], object]
 
@@ -44,16 +44,18 @@ class Reporter:
         """Log a writer's records. Nothing is said until `announce`."""
         logged: list[Record] = []
         for record in records:
-            if not isinstance(record, Record):
-                raise TypeError(f"a writer must yield records such as Scalar, not {record!r}")
-            if isinstance(record, Notice):
+            if isinstance(record, Scalar):  # Nearly all are.
+                logged.append(record)
+            elif isinstance(record, Notice):
                 self._unannounced.append(record)
             elif isinstance(record, Finding):
                 logged += self._add(record, rank)
             elif isinstance(record, Withdrawal):
                 logged += self._withdraw(record)
-            else:
+            elif isinstance(record, Record):
                 logged.append(record)
+            else:
+                raise TypeError(f"a writer must yield records such as Scalar, not {record!r}")
         if logged and sink is not None:
             sink._add_records(logged, step)
 

@@ -46,11 +46,6 @@ class Slot:
                 return False
         return True
 
-    def is_due(self, step: int, epoch: int) -> bool:
-        if self.writer.every == "epoch":
-            return epoch > self.served_epoch
-        return step >= self.next_step()
-
     def next_step(self) -> int:
         every = self.writer.every
         if not isinstance(every, int):
@@ -91,7 +86,7 @@ class Schedule:
         self._step = self._epoch = self._next_change = 0
         self.slots: list[Slot] = []
         self.due: list[Slot] = []
-        self.wanted: frozenset[Source] = frozenset()
+        self.wanted: set[Source] = set()
 
     def plan(self, models: Sequence[str], is_leader: bool = True) -> None:
         """Make the slots for a fit. Latches of earlier fits carry on."""
@@ -102,7 +97,7 @@ class Schedule:
                 slot = self._known.setdefault((number, new.model, tuple(new.declared)), new)
                 slot.needs = dict(slot.declared)
                 self.slots.append(slot)
-        self.due, self.wanted, self._next_change = [], frozenset(), 0
+        self.due, self.wanted, self._next_change = [], set(), 0
 
     def rewind(self, step: int) -> None:
         """Set the latches as they would be had the run just passed ``step``."""
@@ -150,10 +145,13 @@ class Schedule:
         self._refresh()
 
     def _refresh(self) -> None:
-        self.due, self._next_change = [], sys.maxsize
+        self.due, self.wanted, self._next_change = [], set(), sys.maxsize
         for slot in self.slots:
-            if slot.is_due(self._step, self._epoch):
+            step = slot.next_step()
+            if step <= self._step or (
+                slot.served_epoch < self._epoch and slot.writer.every == "epoch"
+            ):
                 self.due.append(slot)
-            else:
-                self._next_change = min(self._next_change, slot.next_step())
-        self.wanted = frozenset(key for slot in self.due for key in slot.needs)
+                self.wanted.update(slot.needs)
+            elif step < self._next_change:
+                self._next_change = step

@@ -35,7 +35,7 @@ from .registry import REGISTRY, release
 from .values import to_array, to_histogram, to_number, to_step
 
 _QUEUE_BYTES = 64 * 2**20
-_SMALL = Rank.SMALL
+_SMALL, _FINDING = Rank.SMALL, Rank.FINDING
 
 
 class AsyncWriter:
@@ -163,12 +163,12 @@ class AsyncWriter:
         self._has_steps |= step > 0
         for record in records:
             try:
-                captured = capture(record, step, now)
+                item, rank, size = capture(record, step, now)
             except Exception as error:
                 self._channel.reject(record, error)
             else:
-                self._put(*captured, step, now)
-                if captured[1] is Rank.FINDING:  # The process may be about to die of it.
+                self._put(item, rank, size, step, now)
+                if rank is _FINDING:  # The process may be about to die of it.
                     self._channel.ring()
         self._channel.ring_if_crowded()
         self._finish_call()

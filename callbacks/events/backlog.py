@@ -2,6 +2,7 @@
 
 import heapq
 from collections import deque
+from itertools import chain
 
 from .items import Item, Rank
 
@@ -37,6 +38,11 @@ class Backlog:
 
     def take(self, size: int) -> list[Entry]:
         """The oldest entries, up to and including the one that reaches ``size`` bytes."""
+        if size >= self.size:
+            taken, self.size = sorted(chain.from_iterable(self._lanes)), 0
+            for lane in self._lanes:
+                lane.clear()
+            return taken
         taken, total = [], 0
         for entry in heapq.merge(*self._lanes):
             taken.append(entry)

@@ -13,13 +13,13 @@ from contextlib import suppress
 
 from .backlog import Backlog, Entry
 from .destination import Destination
-from .items import Item, Rank
+from .items import ENTRY_BYTES, Item, Rank
 from .ledger import Ledger
 
 THREAD_NAME = "trainvitals-writer"
 _TICK_SECONDS = 0.5
-# In a fast loop, more records than this would look like a leak to our own detector.
-_CROWD = 32
+# In a fast loop, a longer queue would look like a leak to our own detector.
+_CROWD_BYTES = 32 * ENTRY_BYTES
 _GLANCE_SECONDS = 0.1
 # While the disk works, the queue holds only what can be written in this time, and at most this
 # much. A longer queue would not be on disk within a second of a kill, or within five of an exit.
@@ -207,7 +207,7 @@ class Channel:
             self._bell.put(None)
 
     def ring_if_crowded(self) -> None:
-        if len(self._backlog) >= _CROWD and not self._is_faulty:
+        if self._backlog.size >= _CROWD_BYTES and not self._is_faulty:
             self.ring()
 
     def _join(self, deadline: float) -> None:

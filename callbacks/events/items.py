@@ -36,6 +36,9 @@ class Rank(enum.IntEnum):
     ALWAYS = 3
 
 
+_SMALL = Rank.SMALL  # An enum's members are slow to look up.
+
+
 @dataclass(frozen=True, slots=True)
 class SideFile:
     """Bytes for a file beside the events. ``name`` is relative, and may have folders."""
@@ -86,8 +89,9 @@ Item = (
 def capture(record: Record, step: int, wall_time: float) -> tuple[Item, Rank, int]:
     """A copy that later changes cannot reach, with its rank and its size in memory."""
     if isinstance(record, Scalar):
-        scalar = Scalar(check_tag(record.tag), to_number(record.value))
-        return scalar, Rank.SMALL, ENTRY_BYTES + len(record.tag)
+        if type(record) is not Scalar or type(record.value) is not float:  # Else it cannot change.
+            record = Scalar(record.tag, to_number(record.value))
+        return record, _SMALL, ENTRY_BYTES + len(check_tag(record.tag))
     item: Item
     if isinstance(record, Histogram):
         edges, counts = np.array(record.buckets.edges), np.array(record.buckets.counts)

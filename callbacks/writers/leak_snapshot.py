@@ -49,7 +49,7 @@ class LeakSnapshotWriter(Writer):
         reading = self._detector.gauges.read()
         for signal, tag in CURVES.items():
             if signal in reading:
-                yield Scalar(tag, reading[signal])
+                yield Scalar(tag, float(reading[signal]))
         if not self._has_text:
             self._has_text = True
             yield Text(tags.LEAK_SNAPSHOT, NOTHING_GREW)

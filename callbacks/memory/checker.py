@@ -8,6 +8,7 @@ from numbers import Integral
 from types import TracebackType
 from typing import TypeVar
 
+from ..alerts import warn
 from ..escape import printable
 from . import census, keepers
 from .ledger import Ledger
@@ -15,6 +16,10 @@ from .ledger import Ledger
 CheckerT = TypeVar("CheckerT", bound="MemoryChecker")
 LEAST_SNAPSHOTS = 4
 MOST_ROWS = 20
+FROZEN = (
+    "gc.freeze() has set objects aside where MemoryChecker cannot list them, so it misses arrays, "
+    "strings and numbers that only they hold. Call gc.unfreeze() before the first snapshot."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +65,7 @@ class MemoryChecker:
     def __init__(self) -> None:
         self._ledger = Ledger()
         self._fingerprints = bytearray()
+        self._saw_frozen = self._has_warned = False
 
     def __enter__(self: CheckerT) -> CheckerT:
         return self
@@ -77,6 +83,7 @@ class MemoryChecker:
         if not self._ledger:
             # Counting fills caches, such as NumPy's, which would show in the second snapshot.
             Ledger().add(census.rehearse())
+        self._saw_frozen = self._saw_frozen or census.is_frozen()
         taken = census.take(with_fingerprints=not self._ledger)
         if taken.fingerprints is not None:
             self._fingerprints[:] = taken.fingerprints.tobytes()
@@ -149,6 +156,9 @@ class MemoryChecker:
                 f"at least {least} snapshots are needed {purpose}, but record_snapshot() was "
                 f"called {len(self._ledger)} times"
             )
+        if self._saw_frozen and not self._has_warned:  # At a snapshot, it would add objects.
+            self._has_warned = True
+            warn(FROZEN)
         return self._ledger.read()
 
     def _describe(self, history: Mapping[str, list[int]]) -> GrowthReport:

@@ -1,3 +1,4 @@
+import gc
 import logging
 
 import numpy as np
@@ -91,6 +92,17 @@ def test_one_flat_interval_is_forgiven_to_the_leak(skipped, fails):
             checker.assert_no_leak_if_all_possibly_except_one()
     else:
         checker.assert_no_leak_if_all_possibly_except_one()
+
+
+def test_a_frozen_heap_is_mentioned_once(recwarn):
+    gc.freeze()
+    try:
+        checker = snapshots(int, 2)
+    finally:
+        gc.unfreeze()
+    checker.assert_no_new_objects()
+    checker.assert_no_new_objects()
+    assert ["gc.freeze()" in str(warning.message) for warning in recwarn] == [True]
 
 
 def test_too_few_snapshots_cannot_tell():

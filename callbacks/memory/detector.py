@@ -14,12 +14,14 @@ from .headroom import free_bytes
 from .holders import Holder
 from .inquiry import Inquiry, Scope
 from .readings import Gauges, Reading, Signal
+from .spares import SpareTuples
 from .standing import Standing
 
 KB = 1024
-#: The least bytes a step, and bytes in all, that raise a suspicion. One float a step does not.
+#: The least bytes a step, and bytes in all, that raise a suspicion. One float a step does not,
+#: nor do the small caches that fill early in a run. A hook a step, which is two objects, does.
 THRESHOLDS: dict[Signal, tuple[int, int]] = {
-    "objects": (100, 12 * KB),
+    "objects": (100, 18 * KB),
     "heap": (512, 64 * KB),
     "resident": (2 * KB, 512 * KB),
     "mapped": (2 * KB, 512 * KB),
@@ -37,7 +39,7 @@ class Detector:
     """Finds leaks in one callback's steps. It carries on from one fit to the next."""
 
     def __init__(self) -> None:
-        self.gauges = Gauges()
+        self.gauges = Gauges(SpareTuples())
         self.standing: dict[str, Standing] = {}
         self._trends = {signal: Trend(*least) for signal, least in THRESHOLDS.items()}
         #: What our own inquiries have added to each signal.
@@ -53,6 +55,7 @@ class Detector:
 
     def resume(self, step: int) -> None:
         """A fit begins."""
+        self.gauges.process.open()
         if step < self._step:  # Resumed from a checkpoint: the history no longer lines up.
             self._case = None
             self._trends = {signal: Trend(*least) for signal, least in THRESHOLDS.items()}
@@ -63,6 +66,7 @@ class Detector:
 
     def pause(self) -> None:
         """A fit ends."""
+        self.gauges.process.close()
         if self._case is not None:
             self._case.inquiry.watch.stop()
 

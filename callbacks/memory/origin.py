@@ -9,7 +9,8 @@ from functools import cache, lru_cache
 _PACKAGE, _COMMANDS = "trainvitals.", "trainvitals.cli."
 
 
-@lru_cache(maxsize=4096)
+# Each look asks about every module in turn, and would never hit a cache that is too small for all.
+@lru_cache(maxsize=2**15)
 def is_users_file(filename: str) -> bool:
     """Whether a line of this file is one that the user can change."""
     if filename.startswith("<"):
@@ -88,6 +89,7 @@ def _own_folders() -> tuple[str, ...]:
     return _folder("callbacks"), _folder("adapters")
 
 
+@cache
 def _folder(name: str) -> str:
     return f"{__file__.rsplit(os.sep, 3)[0]}{os.sep}{name}{os.sep}"
 

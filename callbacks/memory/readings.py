@@ -5,6 +5,7 @@ import math
 import os
 import sys
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,8 +15,9 @@ from typing import Literal, TypeVar
 
 import psutil
 
-from .devices import DeviceMemory, read_devices
+from .devices import read_devices
 from .growth import BLOCK
+from .spares import SpareTuples
 
 #: All in bytes. ``resident`` leaves out pages of files, ``objects`` is Python's own allocator,
 #: and ``mapped`` is the address space that malloc does not account for.
@@ -31,6 +33,8 @@ Signal = Literal[
     "device_free",
 ]
 Reading = dict[Signal, float]
+#: A process's address space, its resident memory, and the part of that not backed by files.
+Sizes = tuple[int, int, int]
 T = TypeVar("T")
 
 #: Python counts its small blocks but not their bytes. This is about the size of a typical one.
@@ -50,12 +54,16 @@ class Ration:
         self._cost_s = self._debt_s = 0.0
         self.waited = 0
 
-    def earn(self, elapsed_s: float, factor: float = 1, patience: float = math.inf) -> None:
-        """``patience`` keeps the time to a verdict from depending on the machine's speed."""
+    def earn(self, elapsed_s: float, factor: float = 1, patience: float = math.inf) -> bool:
+        """Pay off some debt, and return whether it is the gauge's turn.
+
+        ``patience`` keeps the time to a verdict from depending on the machine's speed.
+        """
         self.waited += 1
         self._debt_s -= factor * self._share * max(self.LEAST_S, elapsed_s)
-        if self.waited >= patience * max(1.0, self._cost_s / self.USUAL_S):
+        if self.waited >= patience and self.waited >= patience * self._cost_s / self.USUAL_S:
             self._debt_s = 0.0
+        return self._debt_s <= 0
 
     def spend(self, read: Callable[[], T], force: bool = False) -> T | None:
         if self._debt_s > 0 and not force:
@@ -68,21 +76,23 @@ class Ration:
 
 
 class Climb:
-    """Whether a signal has lately reached a new height, and so must be read in every block."""
+    """Whether a signal has lately reached a new height, and so must be read in every block.
+
+    Attributes:
+        patience: The most readings that may pass until it is read again.
+    """
 
     def __init__(self, least_rise: int) -> None:
         self._least_rise = least_rise
         self._levels: deque[float] = deque(maxlen=6)
         self._watchful_for = 0
-
-    @property
-    def patience(self) -> int:
-        return BLOCK if self._watchful_for > 0 else 3 * BLOCK
+        self.patience = 3 * BLOCK
 
     def note(self, level: float) -> None:
         has_risen = level > max(self._levels, default=math.inf) + self._least_rise
         # Validation leaks in bursts, so one level reading does not end the watch.
         self._watchful_for = 4 if has_risen else max(0, self._watchful_for - 1)
+        self.patience = BLOCK if self._watchful_for else 3 * BLOCK
         self._levels.append(level)
 
 
@@ -96,73 +106,103 @@ class Gauges:
     #: The heap gets a larger share after resident memory has risen by this much.
     RESIDENT_RISE = 256 * 1024
     HASTE = 25
-    #: Once so many readings have found no device, only one in as many looks for one.
-    DEVICE_TRIES = 4
+    #: Once so many readings have found no device, or no worker, only one in as many looks.
+    TRIES = 4
 
-    def __init__(self) -> None:
+    def __init__(self, spares: SpareTuples | None = None) -> None:
         self.is_hasty = False
+        self._spares, self._mallinfo = spares, load_mallinfo()
         self._heap, self._objects, self._device = Ration(0.0007), Ration(0.0007), Ration(0.002)
         self._workers = Workers()
         self._read_at = time.perf_counter()
         self._heap_climb, self._objects_climb = Climb(16 * 1024), Climb(4 * 1024)
         self._resident_at_heap = self._readings = 0
-        self._has_device = False
+        self._has_device = self._has_workers = False
+        self.process = OwnProcess()
 
     def read(self, *, force: bool = False) -> Reading:
         """A signal is missing if it does not exist here or, unless forced, must wait its turn."""
         now = time.perf_counter()
         elapsed_s, self._read_at = now - self._read_at, now
-        virtual, rss, resident = process_sizes(os.getpid())
+        virtual, rss, resident = self.process.sizes()
         reading: Reading = {"rss": rss, "resident": resident}
         haste = self.HASTE if self.is_hasty else 1
 
-        if (mallinfo := load_mallinfo()) is None:
+        if self._mallinfo is None:
             reading["mapped"] = virtual
         else:
             has_risen = resident - self._resident_at_heap > self.RESIDENT_RISE
             heap_haste = self.HASTE if has_risen and self._heap.waited >= 3 else haste
-            self._heap.earn(elapsed_s, heap_haste, self._heap_climb.patience)
-            if heap := self._heap.spend(mallinfo, force):
+            is_due = self._heap.earn(elapsed_s, heap_haste, self._heap_climb.patience) or force
+            if is_due and (heap := self._heap.spend(self._mallinfo, force)):
                 reading["heap"] = heap.uordblks + heap.hblkhd
                 reading["mapped"] = virtual - heap.arena - heap.hblkhd
                 self._heap_climb.note(reading["heap"])
                 self._resident_at_heap = resident
 
-        self._objects.earn(elapsed_s, haste, self._objects_climb.patience)
-        if blocks := self._objects.spend(sys.getallocatedblocks, force):
+        is_due = self._objects.earn(elapsed_s, haste, self._objects_climb.patience) or force
+        if is_due and self._spares:  # This is seldom any work, so it is no part of the ration.
+            self._spares.fill(force)
+        if is_due and (blocks := self._objects.spend(sys.getallocatedblocks, force)):
             reading["objects"] = blocks * BLOCK_BYTES
             self._objects_climb.note(reading["objects"])
-        self._device.earn(elapsed_s, haste)
-        if device := self._read_devices(force):
-            reading["device"], reading["device_peak"] = device.used, device.peak
-            if device.limit:
-                reading["device_free"] = device.limit - device.used
-        if workers := self._workers.read(elapsed_s, force):
-            reading["workers"] = workers
+
+        self._readings += 1
+        is_searching = force or self._readings < self.TRIES or self._readings % self.TRIES == 0
+        if is_searching or self._has_device:
+            self._device.earn(elapsed_s, haste if self._has_device else self.TRIES * haste)
+            if device := self._device.spend(read_devices, force):
+                self._has_device = True
+                reading["device"], reading["device_peak"] = device.used, device.peak
+                if device.limit:
+                    reading["device_free"] = device.limit - device.used
+        if (is_searching or self._has_workers) and (size := self._workers.read(elapsed_s, force)):
+            self._has_workers, reading["workers"] = True, size
         return reading
 
-    def _read_devices(self, force: bool) -> DeviceMemory | None:
-        self._readings += 1
-        is_due = self._readings < self.DEVICE_TRIES or self._readings % self.DEVICE_TRIES == 0
-        if self._has_device or force or is_due:
-            device = self._device.spend(read_devices, force)
-            self._has_device |= device is not None
-            return device
-        return None
+
+class OwnProcess:
+    """Gives `process_sizes` for this process, at half the cost while its file is kept open."""
+
+    def __init__(self) -> None:
+        self._descriptor = self._pid = -1
+        self._close: Callable[[], object] = lambda: None
+
+    def open(self) -> None:
+        self.close()
+        with suppress(OSError):
+            self._descriptor, self._pid = _open_sizes(os.getpid()), os.getpid()
+            self._close = closer = weakref.finalize(self, os.close, self._descriptor)
+            closer.atexit = False  # An exit handler may still train.
+
+    def close(self) -> None:
+        self._pid = -1
+        self._close()
+
+    def sizes(self) -> Sizes:
+        pid = os.getpid()  # After a fork, the open file still describes the parent.
+        return _read_sizes(self._descriptor) if pid == self._pid else process_sizes(pid)
 
 
-def process_sizes(pid: int) -> tuple[int, int, int]:
-    """A process's address space, its resident memory, and the part of that not backed by files."""
+def process_sizes(pid: int) -> Sizes:
     try:  # On Linux this is several times faster than psutil.
-        descriptor = os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+        descriptor = _open_sizes(pid)
     except OSError:
         info = psutil.Process(pid).memory_info()
         return info.vms, info.rss, info.rss
     try:
-        virtual, rss, shared = map(int, os.read(descriptor, 256).split()[:3])
+        return _read_sizes(descriptor)
     finally:
         os.close(descriptor)
-    return virtual * PAGESIZE, rss * PAGESIZE, (rss - shared) * PAGESIZE
+
+
+def _open_sizes(pid: int) -> int:
+    return os.open(f"/proc/{pid}/statm", os.O_RDONLY)
+
+
+def _read_sizes(descriptor: int) -> Sizes:
+    virtual, rss, shared, _ = os.pread(descriptor, 256, 0).split(None, 3)
+    return int(virtual) * PAGESIZE, int(rss) * PAGESIZE, (int(rss) - int(shared)) * PAGESIZE
 
 
 class Workers:

@@ -89,6 +89,7 @@ class Tree:
         self.near, self.own, self.is_partial = 0, range(0), False
         self._seen: set[int] = set()
         self._kinds: dict[int, _Kind] = {}
+        self._not_users: set[int] = set()
         self._scales = Scales()
         was_enabled = gc.isenabled()
         gc.disable()  # A million new lists would set off many collections that find nothing.
@@ -227,7 +228,13 @@ class Tree:
     def _is_due(self, value: Any, everything: bool, own: bool) -> bool:
         cls = type(value)
         if issubclass(cls, type):
-            return not origin.is_own_class(value) and (everything or origin.is_users_class(value))
+            if everything:
+                return not origin.is_own_class(value)
+            if id(value) not in self._not_users:  # Each instance of a class leads here.
+                if not origin.is_own_class(value) and origin.is_users_class(value):
+                    return True
+                self._not_users.add(id(value))
+            return False
         return own and _is_own_state(cls)
 
     def _sum(self) -> None:

@@ -54,9 +54,9 @@ def amount(size: float) -> str:
     """Write bytes in decimal units, to two figures or so.
 
     >>> amount(64_000), amount(3.87e9), amount(-300)
-    ('64 KB', '3.9 GB', '-300 B')
+    ('64 kB', '3.9 GB', '-300 B')
     """
-    for unit in ("B", "KB", "MB", "GB", "TB"):
+    for unit in ("B", "kB", "MB", "GB", "TB"):
         if abs(size) < 999.5 or unit == "TB":
             break
         size /= 1000

@@ -8,7 +8,7 @@ import logging
 import mmap
 import multiprocessing
 import threading
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from queue import Queue
 
 import numpy as np
@@ -205,6 +205,15 @@ def as_logging_handlers(step):
     logger = logging.getLogger("training")
     for _ in STEPS:
         logger.addHandler(logging.StreamHandler())  # keeps
+        step()
+
+
+@leaks("hooks", says="Register it once")
+def as_one_function_that_is_registered_again_and_again(step):
+    """Two objects a step, as in torch, is the least that a leak can be."""
+    hooks = OrderedDict()
+    for number in STEPS:
+        hooks[1000 + number] = batch  # keeps
         step()
 
 

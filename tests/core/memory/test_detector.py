@@ -35,7 +35,7 @@ def run(tmp_path):
 
 def test_a_leak_gets_its_message_curves_and_table(run, tmp_path):
     how_much, *rest = run("print(leak()[0].message)").splitlines()
-    assert how_much.startswith("Memory grows by 64 KB a step (about ")
+    assert how_much.startswith("Memory grows by 64 kB a step (about ")
     assert rest == [
         "kept, a list of numpy.ndarray in leak(), gains 1 item a step at script.py:15:",
         '    kept.append(np.ones(size, "uint8"))',
@@ -59,6 +59,34 @@ def test_a_healthy_run_is_never_scanned_or_traced_and_says_so(run, tmp_path):
                 memory.step()
     """)
     assert "No sustained memory growth" in Run(tmp_path / "run").texts("memory/leak_snapshot")[0][1]
+
+
+def test_dead_tuples_that_python_keeps_for_reuse_raise_no_suspicion(run):
+    run("""
+        gc.get_referents = None
+        with new_callback().watch() as memory:
+            for _ in range(600):
+                for length in (1, 2, 3, 4):
+                    tuple(axis for axis in range(length))
+                memory.step()
+    """)
+
+
+def test_a_fork_reads_its_own_size_and_a_fit_leaves_no_descriptor(run):
+    run("""
+        import os, psutil
+        from trainvitals.callbacks.memory.readings import OwnProcess
+        process, before = OwnProcess(), psutil.Process().num_fds()
+        process.open()
+        if not os.fork():
+            size, block = process.sizes()[1], np.ones(20_000_000, "uint8")
+            os._exit(process.sizes()[1] < size + 15_000_000)
+        assert os.wait()[1] == 0
+        process.close()
+        with new_callback().watch() as memory:
+            memory.step()
+        assert psutil.Process().num_fds() == before
+    """)
 
 
 def test_another_tracer_and_the_collectors_settings_are_left_alone(run):

@@ -168,10 +168,12 @@ def _matrix(flat: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
 
 def _count(keys: Tensor, length: int) -> Tensor:
     """How often each of ``range(length)`` occurs. ``bincount`` would wait for the device."""
-    if keys.is_cuda and not _is_histc_refused():
-        return keys.histc(length + 1, 0, length + 1)[:length]  # Its last bin holds its end too.
-    edges = torch.arange(length + 1, dtype=keys.dtype, device=keys.device)
-    return torch.searchsorted(keys.view(-1).sort().values, edges, out_int32=True).diff()
+    if _is_histc_refused():
+        edges = torch.arange(length + 1, dtype=keys.dtype, device=keys.device)
+        return torch.searchsorted(keys.view(-1).sort().values, edges, out_int32=True).diff()
+    # The last bin holds its upper edge too, so it is a spare. On the CPU, only floats are taken.
+    counts = (keys.double() if keys.is_cpu else keys).histc(length + 1, 0, length + 1)
+    return counts[:length].to(keys.dtype)
 
 
 def _is_histc_refused() -> bool:

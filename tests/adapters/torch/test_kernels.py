@@ -102,6 +102,12 @@ class TestBatched(TestOnTheCpu):
         for name, summary in self.summaries(tensors).items():
             check_axes(summary, tensors[name].double().numpy(force=True))
 
+    def test_deterministic_mode_in_a_torch_that_refuses_histc(self, monkeypatch):
+        monkeypatch.setattr(packs, "_is_histc_refused", lambda: True)
+        names = ["heavy tails", "some NaN", "float64"]
+        for name, summary in self.summaries({n: self.tensor(CASES[n]) for n in names}).items():
+            check_moments(summary, CASES[name].astype(np.float64))
+
     def test_small_values_keep_their_buckets_beside_a_huge_one(self):
         values = np.append(CASES["normal"] * np.float32(1e-6), np.float32(3e38))
         buckets = self.summaries({"t": self.tensor(values)})["t"].buckets

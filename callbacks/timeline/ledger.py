@@ -1,9 +1,10 @@
 """Pairs frees with allocations, for every source of a timeline."""
 
 from dataclasses import dataclass
+from itertools import repeat
 
 from .gaps import Gaps
-from .model import Row, Timeline
+from .model import Row, Timeline, new_tuple
 
 
 @dataclass(slots=True)
@@ -25,23 +26,25 @@ class Ledger:
     """The beginnings and ends of blocks, in order."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[Block, int]] = {}
+        # Two dicts, since a pair for each entry would be more work for the garbage collector.
+        self._blocks: dict[int, Block] = {}
+        self._sizes: dict[int, int] = {}
 
     def add(self, index: int, block: Block) -> None:
-        self._entries[index] = block, block.size
+        self._blocks[index], self._sizes[index] = block, block.size
 
     def free(self, index: int, block: Block) -> None:
-        self._entries[index] = block, -block.size
+        self._blocks[index], self._sizes[index] = block, -block.size
 
     def cancel(self, index: int) -> None:
-        del self._entries[index]
+        del self._blocks[index], self._sizes[index]
 
     def timeline(self, gaps: Gaps) -> Timeline:
-        rows = [
-            Row(index, f"{b.kernel or 'Unknown'}({b.id}-{b.allocator})", size, b.allocator)
-            for index, (b, size) in self._entries.items()
-        ]
-        return Timeline(rows, gaps)
+        blocks = self._blocks.values()
+        names = [f"{b.kernel or 'Unknown'}({b.id}-{b.allocator})" for b in blocks]
+        allocators = [block.allocator for block in blocks]
+        fields = zip(self._sizes, names, self._sizes.values(), allocators, strict=True)
+        return Timeline(map(new_tuple, repeat(Row), fields), gaps)
 
 
 def _is_real(kernel: str) -> bool:

@@ -6,6 +6,8 @@ Protobuf's own text parser is far too slow for this, and needs TensorFlow's desc
 import re
 from typing import NamedTuple
 
+from .model import new_tuple
+
 ALLOCATION, OUTPUT, FREE, DEFERRED_FREE, STEP = "allocation", "output", "free", "deferred", "step"
 _KINDS = {
     "TensorAllocation": ALLOCATION,
@@ -23,7 +25,7 @@ _WORD = r"[-+.\w]+"
 _TOKEN = re.compile(
     rf"\s*(?:(\w+)(?::\s*({_STRING}|{_WORD})(?=[\s}}])|(?::\s*|\s*)\{{)|(\}}))", re.ASCII
 )
-_COUNT = r"\d{1,20}"
+_COUNT = "[0-9]{1,20}"
 _SIZES = ("allocated_bytes", "requested_bytes", "num_bytes")
 #: The fields that matter, at any depth, and what their values must look like.
 _FIELDS = {
@@ -75,15 +77,24 @@ class Reader:
         self._room = _MOST_LAYOUTS
 
     def read(self, text: str) -> LogRecord | None:
+        if "\\" in text:  # Escapes are rare, and patterns that need not mind them are faster.
+            return read_record(text)
         key = text[:18], text.count(":")
         for pattern, kind, groups in self._layouts.get(key, ()):
             if found := pattern.match(text):
                 id, allocator, size, kernel, address, step = found.group(*groups)
-                numbers = int(size or 0), kernel, int(address or 0), int(step or 0)
-                # This skips the constructor that NamedTuple writes in Python.
-                return tuple.__new__(LogRecord, (kind, int(id or 0), allocator, *numbers))
+                fields = (
+                    kind,
+                    int(id) if id else 0,
+                    allocator,
+                    int(size) if size else 0,
+                    kernel,
+                    int(address) if address else 0,
+                    int(step) if step else 0,
+                )
+                return new_tuple(LogRecord, fields)
         record = read_record(text)
-        if record and self._room and "\\" not in text and len(text) < _LONGEST_LAYOUT:
+        if record and self._room and len(text) < _LONGEST_LAYOUT:
             self._room -= 1
             self._layouts.setdefault(key, []).append(_layout(text, record.kind))
         return record
@@ -140,6 +151,7 @@ def _layout(text: str, kind: str) -> _Layout:
     assert head
     tokens = _tokens(text, head.end()) or []
     fields = {token[1]: token[2] for token in tokens if token[2]}
+    wanted = [_best(names, fields) for names in _SOURCES]
     # The first group is empty, and stands for any field that this layout lacks.
     pieces = ["()", re.sub(r"(\\ )+", " +", re.escape(head[0]))]
     groups: dict[str, int] = {}
@@ -149,12 +161,15 @@ def _layout(text: str, kind: str) -> _Layout:
             pieces.append(re.escape(token[0]))
             continue
         is_text = value.startswith('"')
-        form = r'[^"\\]*' if is_text else _FIELDS.get(name, _WORD)
-        if name in _FIELDS:
-            groups[name] = len(groups) + 2
-            form = rf"((?!0\b){form})" if name in _SIZES else f"({form})"
+        form = '[^"]*' if is_text else _FIELDS.get(name, _WORD)
+        if name in _SIZES:
+            form = "[1-9][0-9]{0,19}"
+        elif name not in _FIELDS and value.isdigit():
+            form = "[0-9]+"
+        if name in wanted:
+            groups[name], form = len(groups) + 2, f"({form})"
         pieces += [re.escape(token[0].removesuffix(value)), f'"{form}"' if is_text else form]
-    chosen = tuple(groups.get(_best(names, fields), 1) for names in _SOURCES)
+    chosen = tuple(groups.get(name, 1) for name in wanted)
     return _Layout(re.compile("".join(pieces), re.ASCII), kind, chosen)
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple, overload
 
 from ..alerts import warn
@@ -13,6 +14,8 @@ from .gaps import Gaps
 
 # gpu_host_bfc and cuda_host_bfc hand out pinned memory of the host.
 _GPU = re.compile(r"(?!.*host)(gpu|cuda)", re.IGNORECASE)
+#: Makes a named tuple in half the time of its own constructor, which is written in Python.
+new_tuple = tuple.__new__
 
 
 class Row(NamedTuple):
@@ -62,7 +65,7 @@ class Timeline(Sequence[Row]):
     @cached_property
     def totals(self) -> list[int]:
         """The bytes alive after each row."""
-        return list(accumulate(row.bytes for row in self._rows))
+        return list(accumulate(map(attrgetter("bytes"), self._rows)))
 
     @property
     def complete(self) -> bool:

@@ -23,8 +23,8 @@ def records(log: Any, gaps: Gaps) -> Iterator[LogRecord]:
             continue
         if "\x1b" in line:
             line = colourless(line)
-        if MARKER in line:
-            for text in line.split(MARKER)[1:]:
+        if texts := line.split(MARKER)[1:]:
+            for text in texts:
                 if unfinished is not None:
                     gaps.damage(began)
                     unfinished = None

@@ -1,0 +1,39 @@
+"""A program that was written against a release keeps working.
+
+``names.txt`` lists what is public. A line may gain arguments that have defaults, but none may be
+removed, renamed or moved. Run this file to print today's list.
+"""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+# Keras needs a process of its own. Its two callbacks take their arguments from the same classes.
+PACKAGES = [
+    *(f"callbacks{name}" for name in ("", ".health", ".timeline", ".writers")),
+    *(f"adapters.{name}" for name in ("fastai", "lightning", "loop", "tensorflow", "torch")),
+]
+
+
+def arguments(function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+
+
+def public_lines():
+    for package in PACKAGES:
+        module = import_module(f"trainvitals.{package}")
+        for name in module.__all__:
+            value = getattr(module, name)
+            is_ours = not inspect.isclass(value) or inspect.isfunction(value.__init__)
+            yield f"{package}.{name}{arguments(value) if is_ours else ''}"
+
+
+def test_the_public_names_and_their_arguments_are_as_listed():
+    listed = Path(__file__).with_name("names.txt").read_text().splitlines()
+    assert list(public_lines()) == listed
+
+
+if __name__ == "__main__":
+    print(*public_lines(), sep="\n")

@@ -1,0 +1,48 @@
+"""What a release stored opens in every later one. Never write these files again: add a folder.
+
+``format_1`` holds four steps of SGD at a rate of 0.25 on the sum of a ``Linear(2, 1)``'s output,
+from weights of 1 and 3. One finding was withdrawn, and one stands.
+"""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.events import Run
+from support.torch_runs import mlp, train, vitals
+from trainvitals.cli.main import main
+
+STORED = Path(__file__).with_name("format_1")
+
+
+@pytest.fixture
+def checkpoint():
+    return pickle.loads((STORED / "checkpoint.pickle").read_bytes())
+
+
+def report(capsys):
+    main(["report", "run", "--json"])
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_run_is_reported_and_can_be_resumed(capsys, checkpoint):
+    shutil.copytree(STORED / "run", "run")
+    before = report(capsys)
+    assert before["runs"][0]["loss"][0]["trend"] == [4, 3.25, 2.5, 1.75]
+    assert [(each["kind"], each["step"], each["details"]) for each in before["findings"]] == [
+        ("standing", 4, {"size": "inf"})
+    ]
+
+    callback = vitals(scalars_every=1)
+    callback.load_state_dict(checkpoint["state"])
+    train(mlp(), callback, steps=2)
+    assert Run("run").steps("metrics/train_loss") == [1, 2, 3, 4, 5, 6]
+    assert report(capsys)["findings"] == before["findings"]
+
+
+def test_a_pickled_callback_keeps_its_step_options_and_rules(checkpoint):
+    train(mlp(), checkpoint["callback"], steps=4)
+    assert Run("resumed").steps("metrics/train_loss") == [5, 6, 8]

@@ -82,8 +82,9 @@ class KerasCallback(CallbackBase, internals.Keras2Hooks, keras.callbacks.Callbac
             return
         if self._tap is not None:
             self._tap.disarm()
-        (first, _), fit.unseen = fit.unseen, None
-        fit.pass_unseen(*fit.batch_ends.take(first, fit.batches_per_execution))
+        count, logs = fit.batch_ends.take(fit.unseen[0], fit.batches_per_execution)
+        fit.unseen = None  # Not before, or an end that comes late would be ignored.
+        fit.pass_unseen(count, logs)
 
     def _enter(self, epoch: int) -> Fit:
         model = internals.unsynced_model(self)

@@ -137,6 +137,24 @@ def test_history_has_every_step_once():
         assert points == [(step, step / 2) for step in range(1, 24)]
 
 
+def test_steps_before_the_next_due_one_need_only_be_counted_and_tracked():
+    often, by_epoch = Keep(4, Need("history")), Keep("epoch", Need("epoch_metrics"))
+    monitor, begun = opened(often, by_epoch), []
+    for step in range(1, 13):
+        if step < monitor.next_due:
+            monitor.step += 1
+        else:
+            monitor.begin_step()
+            begun.append(step)
+        monitor.track("first_weights", np.array([step, 0.5]), is_ours=True)
+        monitor.end_step()
+        if step == 6:
+            monitor.end_epoch({})
+    assert (begun, often.steps(), by_epoch.steps()) == ([1, 4, 7, 8, 12], [1, 4, 8, 12], [6])
+    points = [point for each in often.samples for point in each.history["first_weights"]]
+    assert points == [(step, step + 0.5) for step in range(1, 13)]
+
+
 class Failing(Writer):
     every = 1
 

@@ -8,7 +8,6 @@ import gc
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
 from itertools import compress, filterfalse
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -73,7 +72,8 @@ def fingerprint(container: Any) -> int:
 
 
 def _count(held: list[Any], tracked: list[Any], with_fingerprints: bool) -> Census:
-    kinds, loose, containers = Bag(), Bag(), []
+    kinds, loose = Bag(), Bag()
+    containers: list[Any] = []
 
     def note(objects: list[Any]) -> Addresses:
         addresses = kinds.add(list(map(type, objects)))
@@ -105,4 +105,7 @@ def _count(held: list[Any], tracked: list[Any], with_fingerprints: bool) -> Cens
 
 
 def _is_among(addresses: Addresses, kinds: Iterable[type]) -> Mask:
-    return reduce(np.logical_or, [addresses == id(kind) for kind in kinds])
+    is_among = np.zeros(len(addresses), bool)
+    for kind in kinds:
+        is_among |= addresses == id(kind)
+    return is_among

@@ -43,9 +43,8 @@ class JaxKernels(KerasKernels):
             return _compiled(program, tensors[0].shape)(*tensors)
 
     def to_host(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
-        # Every copy is started before the first is waited for.
-        for array in arrays:
-            if self.is_tensor(array):
+        if jax.default_backend() != "cpu":  # Every copy is started before the first is waited for.
+            for array in filter(self.is_tensor, arrays):
                 array.copy_to_host_async()
         return [np.asarray(array) for array in arrays]
 

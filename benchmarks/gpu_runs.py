@@ -28,7 +28,7 @@ class ResNet(lightning.LightningModule):
 
 def fit(steps: int, *callbacks: lightning.Callback) -> float:
     """The wall-clock seconds of a fit, until the logs are closed and the GPU has finished."""
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="lightning")
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True

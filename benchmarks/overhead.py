@@ -21,8 +21,13 @@ from overhead_runs import FRAMEWORKS, MODELS
 
 WARM_UP_STEPS = 3
 # Left alone, glibc gives freed tensors back to the system, more often in one process than in its
-# twin. The page faults that follow are worth 5% of a run either way.
-STEADY_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(2**32), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
+# twin, and a thread's own arena does so whatever the thresholds. The page faults that follow can
+# double a step, with or without the callback.
+STEADY_MALLOC = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_ARENA_MAX": "1",
+}
 
 
 def train(framework: str, model: str, lengths: list[int], barrier, is_watched: bool) -> list[float]:

@@ -71,7 +71,7 @@ def in_lightning(name: str):
     import lightning
     import torch
 
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="lightning")
     model = torch_model(name)
 

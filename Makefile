@@ -11,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(DEMO)/installed
 	$(DEMO)/bin/trainvitals demo $(ARGS)
 
+# Many tests wait for a subprocess or a timer, so a third worker keeps two cores busy.
 test: $(DEV)/installed
-	$(DEV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(DEV)/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-repeats:
 	$(MAKE) test ARGS="-m repeat $(ARGS)"
@@ -23,7 +24,7 @@ test-base:
 	.venv-base/bin/pytest tests/core/memory $(ARGS)
 
 # Each prints its own figures. Name some to run only those: make bench BENCHMARKS="reductions idle"
-BENCHMARKS ?= imports reductions compiled scalars idle scaling peak_memory memory parser report soak healthy overhead
+BENCHMARKS ?= imports reductions compiled scalars idle scaling peak_memory memory parser report soak healthy overhead gpu
 bench: $(DEV)/installed
 	for name in $(BENCHMARKS); do echo "== $$name"; OMP_NUM_THREADS=1 $(DEV)/bin/python benchmarks/$$name.py || exit; done
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-# Two test processes share the machine, and one thread keeps sums repeatable.
+# Several test processes share the machine, and one thread keeps sums repeatable.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 pytest.register_assert_rewrite("support", "contracts")

@@ -14,6 +14,7 @@ def run_on(backend, *paths, marks="not repeat", **variables):
         *("-m", "pytest", "-q", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider"),
         *("-m", marks, *paths),
         cwd=ROOT,
+        timeout=900,
         KERAS_BACKEND=backend,
         TRAINVITALS_TEST_BACKEND=backend,
         **variables,

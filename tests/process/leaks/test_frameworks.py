@@ -27,8 +27,8 @@ def test_a_torch_loop_is_judged_right(torch_results, name):
     ("framework", "backend", "owner"),
     [
         ("lightning", "", "Net"),
-        ("fastai", "", "Keeper"),
         ("keras", "jax", "Keeper"),
+        repeat("fastai", "", "Keeper"),
         repeat("keras", "tensorflow", "Keeper"),
         repeat("keras", "torch", "Keeper"),
     ],

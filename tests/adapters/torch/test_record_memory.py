@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from support.events import Run
+from support.torch_runs import needs_a_gpu
 from trainvitals.adapters.torch import (
     TimelineWriter,
     VitalsCallback,
@@ -22,9 +23,7 @@ from trainvitals.callbacks.timeline import Timeline, peak_memory
 from trainvitals.callbacks.timeline.gaps import Gaps
 
 MB = 4_000_000
-CUDA = pytest.param(
-    "cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-)
+CUDA = pytest.param("cuda:0", marks=needs_a_gpu)
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

@@ -13,6 +13,7 @@ from support.torch_runs import (
     assert_statistics,
     batches,
     mlp,
+    needs_a_gpu,
     plain_statistics,
     train,
     vitals,
@@ -20,12 +21,7 @@ from support.torch_runs import (
 from trainvitals.callbacks import VitalsWarning
 
 X, Y = next(batches(1, 48))
-DEVICES = [
-    "cpu",
-    pytest.param(
-        "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-    ),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_a_gpu)]
 
 
 def scaled_steps(callback, model, optimizer, scaler, steps, dtype=None, tell=True, between=None):
